@@ -1,0 +1,168 @@
+"""The command line's arguments."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from bayesmix import __version__
+
+READING = [
+    "format",
+    "encoding",
+    "transpose",
+    "id_column",
+    "label_column",
+    "text_column",
+    "trials_column",
+    "ignore_columns",
+    "header",
+    "delimiter",
+    "decimal",
+    "sheet",
+    "vocabulary",
+    "keep_blank_lines",
+]
+TOKENISING = ("token_pattern", "stop_words", "min_df", "max_df", "max_features")
+SAMPLING = ("chains", "warmup", "draws", "budget", "threads")
+
+
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
+
+
+def _count_or_share(text: str) -> float:
+    return int(text) if text.isdecimal() else float(text)
+
+
+def _add_reading(command: argparse.ArgumentParser, tokenising: bool = True) -> None:
+    group = command.add_argument_group("reading the data")
+    add = group.add_argument
+    add(
+        "--format",
+        help="lines, table, xlsx, jsonl, mtx, uci, ldac, svmlight or npz; by default from the file",
+    )
+    add("--encoding", help="by default UTF-8")
+    add("--transpose", action=argparse.BooleanOptionalAction, help="the samples are columns")
+    add("--header", action=argparse.BooleanOptionalAction, help="the first row holds names")
+    for role in ("id", "label", "text", "trials"):
+        add(f"--{role}-column", type=_column, metavar="COLUMN", help="a name, or a position from 0")
+    for role in ("id", "label"):
+        add(
+            f"--no-{role}-column",
+            dest=f"{role}_column",
+            action="store_const",
+            const=False,
+            help="there is none",
+        )
+    add("--ignore-columns", type=_column, nargs="+", metavar="COLUMN")
+    add("--delimiter", type=lambda text: text.replace("\\t", "\t"))
+    add("--decimal", help="'.' or ','")
+    add("--sheet", help="of an xlsx workbook")
+    add("--vocabulary", metavar="FILE", help="one word a line")
+    add("--keep-blank-lines", action="store_true", default=None, help="as empty documents")
+    if tokenising:
+        add("--token-pattern", metavar="REGEX")
+        add("--stop-words", choices=["english"])
+        add(
+            "--min-df",
+            type=_count_or_share,
+            metavar="N",
+            help="drop words in fewer documents than this count or share",
+        )
+        add("--max-df", type=_count_or_share, metavar="N", help="drop words in more")
+        add("--max-features", type=int, metavar="N")
+
+
+def _add_model(command: argparse.ArgumentParser) -> Any:
+    add = command.add_argument_group("the model (by default chosen from the data)").add_argument
+    add(
+        "--family",
+        help="multinomial, overdispersed, binomial, gaussian, or as in Python: \"Gaussian('diag')\"",
+    )
+    add("--prior", help='dp, finite, py, mfm, or as in Python: "PitmanYor(1, 0.3)"')
+    add("--alpha", help='a number, or a prior to learn it under: "Gamma(1, 1)"')
+    add("--concentration", help="of the multinomial's Dirichlet prior; a number or a prior")
+    add("--power", type=float, help="of the multinomial's likelihood")
+    add("--trials", type=int, help="of the binomial")
+    add("--truncation", type=int, help="for EM and blocked Gibbs")
+    add(
+        "--model",
+        type=Path,
+        metavar="FILE.py",
+        help="a NumPyro program with a function named model; it is run",
+    )
+    add = command.add_argument_group("the run").add_argument
+    add("--seed", type=int)
+    add("--chains", type=int)
+    add("--warmup", type=int)
+    add("--draws", type=int, help="by default, until converged or the budget is spent")
+    add("--budget", type=float, help="1 is about a minute of one core for each chain")
+    add("--threads", type=int)
+    add("--restarts", type=int, help="of EM")
+    return add
+
+
+def _add_fitting(command: argparse.ArgumentParser) -> None:
+    add = _add_model(command)
+    add("--method", choices=["auto", "collapsed", "blocked", "em", "plsa", "lda"], default="auto")
+    add("-k", "--k", type=int, help="components of a finite mixture, or topics")
+    add("--estimate", choices=["map", "ml"], help="for EM and pLSA")
+    add(
+        "--checkpoint", type=Path, metavar="FILE", help="save the run as it goes; the same command resumes it"
+    )
+    _add_reading(command)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("bayesmix", description="Bayesian clustering, with EM beside it.")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str, out: str, **positional: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=purpose, description=purpose)
+        for key, meaning in positional.items():
+            made.add_argument(key, type=Path, help=meaning)
+        made.add_argument("-o", "--out", type=Path, help=out)
+        made.add_argument("--force", action="store_true", help="replace output files that exist")
+        made.add_argument("--json", action="store_true", help="print JSON")
+        made.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        return made
+
+    data, folder = (
+        "a data file, or a folder of text files",
+        "a folder for the labels, summary, figure and report",
+    )
+    _add_fitting(command("fit", "fit one model", f"{folder}, and the saved run", file=data))
+    compare = command(
+        "compare", "fit EM over a grid of K beside the samplers, on one split", folder, file=data
+    )
+    add = _add_model(compare)
+    add("-k", "--k", type=int, nargs="+", help="EM's grid")
+    add("--also", nargs="+", default=[], metavar="PRIOR", help="further priors to sample, such as mfm")
+    add("--topics", type=int, nargs="?", const=True, help="also fit pLSA and LDA, with this many topics")
+    add("--test-fraction", type=float)
+    _add_reading(compare)
+    predict = command(
+        "predict",
+        "assign new rows with a saved run",
+        "a CSV file, in place of printing",
+        run="a saved run",
+        file=data,
+    )
+    _add_reading(predict, tokenising=False)
+    _add_fitting(
+        command(
+            "report",
+            "write one HTML page",
+            "the page; by default report.html",
+            file=f"a saved run (.nc), or {data} to fit",
+        )
+    )
+    run = command(
+        "run",
+        "run a study, or what is missing of it",
+        "a folder for its cells and tables; by default named after it",
+        file="a TOML file",
+    )
+    run.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster")
+    return top

@@ -1,0 +1,190 @@
+"""scikit-learn estimators over the same engines. The fitted result is their `result_`."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from bayesmix.families.base import Family
+from bayesmix.fitting import fit_em, fit_plsa, sample
+from bayesmix.fitting.defaults import default_model
+from bayesmix.model.mixture import Mixture
+from bayesmix.priors.base import Prior
+from bayesmix.priors.finite import Finite
+from bayesmix.support.arrays import Array
+
+
+class _Estimator(BaseEstimator):
+    random_state: Any
+
+    def _rows(self, X: Any, reset: bool) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, X, accept_sparse="csr", reset=reset)
+
+    def _seed(self) -> int:
+        """A whole number is the seed itself, so that a fit equals the library's with that seed."""
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+
+class _Clusterer(ClusterMixin, _Estimator):
+    family: Family | None
+
+    def _fit(self, model: Mixture, X: Any) -> Any:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X = copy.copy(self._rows(X, reset=True))
+        self.result_ = self._fit(default_model(X) if self.family is None else Mixture(self.family), X)
+        self.labels_, self.weights_ = self.result_.labels, self.result_.weights
+        self.components_, self.converged_ = self.result_.components, self.result_.converged
+        self.n_clusters_ = len(np.unique(self.labels_))
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        X = self._rows(X, reset=False)
+        return self.result_.predict_proba(X)
+
+    def predict(self, X: Any) -> Array:
+        return self.predict_proba(X).argmax(axis=1)
+
+    def score_samples(self, X: Any) -> Array:
+        """The log predictive density of each row."""
+        X = self._rows(X, reset=False)
+        return self.result_.log_predictive(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Without a family, sparse counts are fitted, but the tag would promise sparse fractions too.
+        tags.input_tags.sparse = self.family is not None
+        return tags
+
+
+class BayesianMixture(_Clusterer):
+    """`bayesmix.sample`. An unset `family` or `prior` is that of `default_model`."""
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        prior: Prior | None = None,
+        *,
+        chains: int = 4,
+        warmup: int | None = None,
+        draws: int | None = None,
+        method: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.family, self.prior, self.chains, self.warmup = family, prior, chains, warmup
+        self.draws, self.method, self.random_state = draws, method, random_state
+
+    def _fit(self, model: Mixture, X: Any) -> Any:
+        options = {"chains": self.chains, "warmup": self.warmup, "draws": self.draws, "method": self.method}
+        return sample(
+            model.replace(prior=self.prior or model.prior), X, seed=self._seed(), progress=False, **options
+        )  # type: ignore[arg-type]
+
+
+class EMMixture(_Clusterer):
+    """`bayesmix.fit_em` with `Finite(n_components)`, or with `prior` if that is set."""
+
+    def __init__(
+        self,
+        n_components: int = 3,
+        family: Family | None = None,
+        prior: Prior | None = None,
+        *,
+        estimate: str = "map",
+        restarts: int = 10,
+        max_iter: int = 1000,
+        tol: float = 1e-9,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.family, self.prior, self.estimate = n_components, family, prior, estimate
+        self.restarts, self.max_iter, self.tol, self.random_state = restarts, max_iter, tol, random_state
+
+    def _fit(self, model: Mixture, X: Any) -> Any:
+        options: dict[str, Any] = {
+            "estimate": self.estimate,
+            "restarts": self.restarts,
+            "max_iter": self.max_iter,
+            "tol": self.tol,
+        }
+        fit = fit_em(
+            model.replace(prior=self.prior or Finite(self.n_components)),
+            X,
+            seed=self._seed(),
+            progress=False,
+            **options,
+        )
+        self.n_iter_ = fit.n_iter
+        return fit
+
+
+class PLSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
+    """`bayesmix.fit_plsa`; `transform` folds documents in."""
+
+    def __init__(
+        self,
+        n_components: int = 10,
+        *,
+        estimate: str = "map",
+        alpha: float = 0.1,
+        concentration: float = 0.01,
+        restarts: int = 3,
+        max_iter: int = 1000,
+        tol: float = 1e-5,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.estimate, self.alpha, self.concentration = (
+            n_components,
+            estimate,
+            alpha,
+            concentration,
+        )
+        self.restarts, self.max_iter, self.tol, self.random_state = restarts, max_iter, tol, random_state
+
+    def _rows(self, X: Any, reset: bool) -> Any:
+        X = super()._rows(X, reset)
+        check_non_negative(X, "PLSA")
+        return X
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        options = {
+            name: value
+            for name, value in self.get_params().items()
+            if name not in ("n_components", "random_state")
+        }
+        self.result_ = fit_plsa(
+            copy.copy(self._rows(X, reset=True)),
+            self.n_components,
+            seed=self._seed(),
+            progress=False,
+            **options,
+        )
+        self.components_, self.n_iter_ = self.result_.topic_words, len(self.result_.objective)
+        self._n_features_out = self.n_components
+        return self
+
+    def transform(self, X: Any) -> Array:
+        X = self._rows(X, reset=False)
+        return self.result_.fold_in(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Document completion: the mean log probability of half of each document, given the other half."""
+        X = self._rows(X, reset=False)
+        return float(
+            self.result_.log_completion(*self.result_._new(X).halves(np.random.default_rng(0))).mean()
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        return tags

@@ -1,0 +1,1 @@
+"""Scripted experiments: comparisons, curves and studies."""

@@ -1,0 +1,78 @@
+"""How the posterior moves with a hyperparameter."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from bayesmix.experiments import scoring
+from bayesmix.families.multinomial import Multinomial
+from bayesmix.fitting.arguments import checked_seed, model_and_rows
+from bayesmix.model.mixture import Mixture
+from bayesmix.support.checks import InputError
+
+
+def sensitivity(
+    model: Any,
+    data: Any,
+    *,
+    alpha: Sequence[float] | None = None,
+    concentration: Sequence[float] | None = None,
+    power: Sequence[float] | None = None,
+    test_fraction: float = 0.0,
+    seed: int | None = None,
+    **sampling: Any,
+) -> pd.DataFrame:
+    """Sample again at each given value, one hyperparameter at a time; one row a fit.
+
+    With no values given, alpha and the concentration are taken at a quarter of, once and four times
+    their own. With a `test_fraction`, each fit is scored on the same held-out rows.
+    """
+    (model, rows), seed = model_and_rows(model, data), checked_seed(seed)
+    train, test = scoring.split_if_asked(model, rows.data, test_fraction, seed)
+    model, given = model.resolve(train), {"alpha": alpha, "concentration": concentration, "power": power}
+    owners = {"alpha": "prior", "concentration": "family", "power": "family"}
+    current = {name: getattr(getattr(model, owner), name, None) for name, owner in owners.items()}
+    grids = {name: list(values) for name, values in given.items() if values is not None} or {
+        name: [value / 4, value, 4 * value]
+        for name, value in current.items()
+        if isinstance(value, float) and name != "power"
+    }
+    if not grids or any(current[name] is None for name in grids):
+        raise InputError(f"{model} has no fixed {' or '.join(grids or ['alpha', 'concentration'])} to vary")
+    changed = [
+        (name, value, model.replace(**{owners[name]: getattr(model, owners[name]).replace(**{name: value})}))
+        for name, values in grids.items()
+        for value in values
+    ]
+    entries = []
+    for name, value, each in changed:
+        fit = scoring.sample_whole(each, train, seed=seed, **sampling)
+        prior, score = (
+            fit.prior_cluster_count(),
+            {} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test)),
+        )
+        entries.append(
+            {
+                "parameter": name,
+                "value": value,
+                "prior_clusters": prior @ prior.index,
+                **scoring.describe(fit),
+                **score,
+            }
+        )
+    return pd.DataFrame(entries)
+
+
+def power_curve(
+    data: Any,
+    powers: Sequence[float] = (0.1, 0.2, 0.3, 0.5, 0.7, 1.0),
+    model: Any = None,
+    *,
+    test_fraction: float = 0.2,
+    **options: Any,
+) -> pd.DataFrame:
+    """K and the held-out score, without the power, at each power of a multinomial's likelihood."""
+    return sensitivity(
+        model or Mixture(Multinomial()), data, power=powers, test_fraction=test_fraction, **options
+    )

@@ -1,0 +1,286 @@
+"""Coins: each column of a cluster has its own chance of success, with a Beta prior."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+from scipy.special import gammaln
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.families import kernel
+from bayesmix.families.base import Family, component_table, feature_bucket, floored_log, with_entries
+from bayesmix.support import checks
+from bayesmix.support.arrays import LOG_TINY, Array, namespace, pad, special
+from bayesmix.support.checks import InputError
+from bayesmix.support.jit import compiled, inlined
+
+_TABLE_LIMIT = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Binomial(Family):
+    """Each value counts successes.
+
+    trials: of every row. Unset, it is the `Dataset`'s own `trials`, or 1 for data of zeros and ones.
+    a, b: the Beta prior of each chance.
+    """
+
+    trials: int | None = None
+    a: float = 1.0
+    b: float = 1.0
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.trials):
+            raise InputError(
+                "trials that differ by row travel with the data: pass Dataset(values, trials=...)"
+            )
+        self._set(a=checks.positive("a", self.a), b=checks.positive("b", self.b))
+        if self.trials is not None:
+            self._set(trials=checks.whole("trials", self.trials))
+
+    def check(self, data: Dataset) -> Dataset:
+        if data.trials is None:
+            if self.trials is None and data.counts.max() > 1:
+                raise InputError(
+                    "Binomial needs the number of trials: state trials=, or pass Dataset(trials=...)"
+                )
+            trials = np.full(len(data), self.trials or 1)
+        else:
+            trials = checks.real("trials", data.trials, 1)
+            if np.any(trials < 0) or np.any(trials % 1) or trials.sum() > 1e12:
+                raise InputError("trials must be whole numbers, not negative, that add up to at most 1e12")
+            if self.trials is not None and np.any(trials != self.trials):
+                raise InputError(
+                    f"the data has its own trials, which are not all {self.trials}; leave trials unset"
+                )
+        data = data.replace(values=data.counts, trials=trials.astype(np.int64))
+        data.refuse(data.entries > _by_entry(data), "there are more successes than trials")
+        return data
+
+    def lengths(self, data: Dataset) -> Array:
+        return data.trials
+
+    def row_constants(self, data: Dataset) -> Array:
+        trials, successes = _by_entry(data), data.counts.data
+        terms = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
+        return with_entries(data.counts, terms).sum(axis=1)
+
+    def n_parameters(self, width: int) -> int:
+        return width
+
+    def geometry(self, data: Dataset) -> Any:
+        return with_entries(data.counts, data.counts.data / _by_entry(data))
+
+    def scan_order(self, data: Dataset) -> Array:
+        return np.argsort(data.trials, kind="stable")  # rows with equal trials share `all_failing`
+
+    def costs(self, data: Dataset) -> tuple[float, float, float]:
+        entries = data.counts.nnz / len(data)
+        return 3 + 2 * entries, 60 + 4 * entries + 2 * data.width, 8.0 * data.width
+
+    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
+        counts, held = data.counts, np.arange(min(2 * int(data.trials.sum()) + 2, _TABLE_LIMIT))
+        shapes = np.array([self.a, self.b, self.a + self.b])
+        fixed = (
+            counts.indptr,
+            counts.indices,
+            counts.data,
+            data.trials,
+            shapes,
+            gammaln(shapes[:, None] + held),
+        )
+        return lambda capacity: _Coins(
+            *fixed,
+            sampled=np.zeros((1, 1)),
+            successes=np.zeros((capacity, data.width), np.int64),
+            tosses=np.zeros(capacity, np.int64),
+            all_failing=np.zeros((capacity, 2)),
+            cached_trials=np.full((capacity, 2), -1),
+        )
+
+    def algebra(self, width: int, survey: Array) -> "_Algebra":
+        return _Algebra(self.a, self.b, pad(np.ones(width), feature_bucket(width + 1) - 1)[:, None])
+
+    def encode(self, data: Dataset, survey: Array) -> Any:
+        encoded = sparse.hstack([sparse.csr_array(data.trials[:, None]), data.counts], "csr", float)
+        encoded.resize(len(data), feature_bucket(data.width + 1))
+        return encoded
+
+    def components(self, parameters: Array, width: int) -> Array:
+        return np.where(parameters[0, :width] > LOG_TINY, np.exp(parameters[0, :width]), 0.0).T
+
+    def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
+        chances = component_table(components, k, width, 1.0)
+        logs = np.stack([floored_log(chances, floor), floored_log(1 - chances, floor)])
+        return pad(logs, feature_bucket(width + 1) - 1, axis=1)
+
+    def stated_width(self) -> int:
+        return 1
+
+    def simulated_lengths(self, length: Any, n: int, rng: Generator) -> Array:
+        return super().simulated_lengths((self.trials or 1) if length is None else length, n, rng)
+
+    def dataset(self, values: Any, lengths: Array) -> Dataset:
+        return Dataset(values, trials=lengths)
+
+    def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Array:
+        return rng.binomial(lengths[:, None], components[labels])
+
+    def sites(self, k: int, width: int) -> Any:
+        import numpyro
+
+        with numpyro.plate("component", k):
+            return numpyro.sample(
+                "components", numpyro.distributions.Beta(self.a, self.b).expand([width]).to_event(1)
+            )
+
+    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
+        from numpyro import distributions
+
+        return distributions.Binomial(lengths[:, None], sampled[labels]).to_event(1)
+
+    @classmethod
+    def from_program(cls, program: Any) -> Family | None:
+        rows = program.observes("Binomial", "Bernoulli")
+        site = rows and program.claim("components", "Beta", program.table)
+        if not site:
+            return None
+        trials = np.ravel(rows.read("total_count")) if rows.kind == "Binomial" else np.ones(1)
+        stated = int(trials[0]) if program.data.trials is None else None
+        return cls(stated, site.read("concentration1").flat[0], site.read("concentration0").flat[0])
+
+
+def _by_entry(data: Dataset) -> Array:
+    return np.repeat(data.trials, np.diff(data.counts.indptr))
+
+
+class _Algebra(NamedTuple):
+    """Features are the trials, then the successes. Parameters stack log p and log(1 - p)."""
+
+    a: float
+    b: float
+    is_real: Array
+
+    @property
+    def n_features(self) -> int:
+        return len(self.is_real) + 1
+
+    def features(self, encoded: Array) -> Array:
+        return encoded
+
+    def coefficients(self, parameters: Array) -> tuple[Array, Array]:
+        xp, (heads, tails) = namespace(parameters), parameters * self.is_real
+        return xp.concatenate([tails.sum(0, keepdims=True), heads - tails]), 0.0
+
+    def _posterior(self, stats: Array, a: float, b: float) -> Array:
+        xp = namespace(stats)
+        return xp.stack([stats[1:] + a, xp.maximum(stats[0] - stats[1:], 0) + b])
+
+    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
+        xp = namespace(stats)
+        mass = self._posterior(stats, *((0.0, 0.0) if maximum_likelihood else (self.a, self.b)))
+        mass = xp.where(stats[0] > 0, mass, self._posterior(stats, self.a, self.b))
+        return xp.where(mass > 0, xp.log(xp.maximum(mass / mass.sum(0), 1e-300)), LOG_TINY)
+
+    def log_prior(self, parameters: Array) -> Array:
+        terms = self.a * parameters[0] + self.b * parameters[1] - self._log_beta(0 * parameters[0, :1])
+        return (terms * self.is_real).sum(0)
+
+    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
+        logs = random.log_gamma(self._posterior(stats, self.a, self.b))
+        return logs - namespace(stats).logaddexp(logs[0], logs[1])
+
+    def log_evidence(self, stats: Array, sizes: Array) -> Array:
+        return (
+            (self._log_beta(stats[1:], stats[0] - stats[1:]) - self._log_beta(0 * stats[:1])) * self.is_real
+        ).sum(0)
+
+    def _log_beta(self, heads: Array, tails: Array = 0.0) -> Array:
+        gammaln = special(heads).gammaln
+        a, b = self.a + heads, self.b + tails + 0 * heads
+        return gammaln(a) + gammaln(b) - gammaln(a + b)
+
+
+_HEADS, _TAILS, _BOTH = range(3)
+
+
+class _Coins(NamedTuple):
+    starts: Array
+    columns: Array
+    counts: Array
+    trials: Array
+    shapes: Array  # a, b and a + b
+    tables: Array  # [shape, n]: lgamma(shape + n)
+    sampled: Array
+    successes: Array  # slots x columns
+    tosses: Array  # slots
+    all_failing: Array  # slots x (joining, leaving): the score of a row without a success
+    cached_trials: Array  # the trials for which that holds
+
+
+@inlined
+def _log_gamma(s: _Coins, shape: int, count: int) -> float:
+    held = max(count, 0)  # negative only in terms that `_score` takes out again
+    return s.tables[shape, held] if held < s.tables.shape[1] else math.lgamma(s.shapes[shape] + held)
+
+
+@compiled
+def _all_failing(s: _Coins, slot: int, before: int, trials: int) -> float:
+    value = s.successes.shape[1] * (_log_gamma(s, _BOTH, before) - _log_gamma(s, _BOTH, before + trials))
+    for heads in s.successes[slot]:
+        value += _log_gamma(s, _TAILS, before + trials - heads) - _log_gamma(s, _TAILS, before - heads)
+    return value
+
+
+@kernel.score.register(_Coins)
+def _score(s: _Coins, row: int, own: int, low: int, high: int, out: Array) -> None:
+    """Start from the score of all failures, so that the cost follows the row's non-zeros."""
+    trials = s.trials[row]
+    for slot in range(low, high):
+        is_own = np.int64(slot == own)
+        before = s.tosses[slot] - is_own * trials
+        if s.cached_trials[slot, is_own] != trials:
+            s.cached_trials[slot, is_own], s.all_failing[slot, is_own] = (
+                trials,
+                _all_failing(s, slot, before, trials),
+            )
+        value = s.all_failing[slot, is_own]
+        for entry in range(s.starts[row], s.starts[row + 1]):
+            count, held = s.counts[entry], s.successes[slot, s.columns[entry]]
+            heads = held - is_own * count
+            value += _log_gamma(s, _HEADS, heads + count) - _log_gamma(s, _HEADS, heads)
+            value += _log_gamma(s, _TAILS, before + trials - heads - count) - _log_gamma(
+                s, _TAILS, before - heads
+            )
+            value -= _log_gamma(s, _TAILS, before + trials - held) - _log_gamma(s, _TAILS, before - held)
+        out[slot] = value
+
+
+@kernel.move.register(_Coins)
+def _move(s: _Coins, row: int, slot: int, sign: int) -> None:
+    s.tosses[slot] += sign * s.trials[row]
+    s.cached_trials[slot, 0] = s.cached_trials[slot, 1] = -1
+    for entry in range(s.starts[row], s.starts[row + 1]):
+        s.successes[slot, s.columns[entry]] += sign * s.counts[entry]
+
+
+@kernel.clear.register(_Coins)
+def _clear(s: _Coins, slot: int) -> None:
+    if s.tosses[slot]:
+        s.tosses[slot], s.cached_trials[slot, 0], s.cached_trials[slot, 1] = 0, -1, -1
+        for column in range(s.successes.shape[1]):
+            s.successes[slot, column] = 0
+
+
+@kernel.evidence.register(_Coins)
+def _evidence(s: _Coins, first: int, second: int) -> float:
+    tosses, value = s.tosses[first] + s.tosses[second], 0.0
+    shared = s.tables[_BOTH, 0] - _log_gamma(s, _BOTH, tosses) - s.tables[_HEADS, 0] - s.tables[_TAILS, 0]
+    for column in range(s.successes.shape[1]):
+        heads = s.successes[first, column] + s.successes[second, column]
+        value += shared + _log_gamma(s, _HEADS, heads) + _log_gamma(s, _TAILS, tosses - heads)
+    return value

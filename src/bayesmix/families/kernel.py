@@ -1,0 +1,146 @@
+"""The operations that the collapsed sampler runs on a family's state, inside Numba.
+
+A state is a NamedTuple of arrays: the rows, and statistics for a number of slots (a multiple of
+`lanes.WIDTH`). A slot holds one cluster or is empty. Slots `draft` and `draft + 1`, in the last
+group of lanes, hold the two sides of a proposed split. The field `sampled` is a 2-D array of
+whatever continuous variables the chain carries, with one row a slot or just one row.
+
+A conjugate family registers `move`, `clear`, `score` and `evidence`. The rest have defaults in terms
+of those four, to be replaced for speed or by a family with explicit parameters. All densities
+leave out `Family.row_constants`.
+"""
+
+import math
+from typing import Any
+
+from numpy.random import Generator
+
+from bayesmix.support.arrays import Array
+from bayesmix.support.jit import large_operation, operation
+from bayesmix.support.lanes import WIDTH
+
+NOWHERE = -1
+
+
+@large_operation
+def move(state: Any, row: int, slot: int, sign: int) -> None:
+    """Add a row to a slot (sign 1) or take it out (sign -1)."""
+
+
+@large_operation
+def clear(state: Any, slot: int) -> None:
+    """Empty a slot."""
+
+
+@operation
+def score(state: Any, row: int, own: int, low: int, high: int, out: Array) -> None:
+    """out[low:high] = the row's log predictive in each slot, as if it were not in slot `own`."""
+
+
+@large_operation
+def evidence(state: Any, first: int, second: int) -> float:
+    """The log marginal likelihood of the rows in two slots together."""
+    return 0.0
+
+
+@operation
+def anticipate(state: Any, row: int, high: int) -> None:
+    """A hint that this row is about to be scored."""
+
+
+@large_operation
+def density(state: Any, row: int, own: int, high: int, out: Array) -> None:
+    """As `score`, but the normalised density of a new row, with no power."""
+    score(state, row, own, 0, high, out)
+
+
+@large_operation
+def rebuild(state: Any, labels: Array, capacity: int) -> None:
+    """Recompute every statistic from the labels and `sampled`."""
+    for slot in range(capacity):
+        clear(state, slot)
+    for row in range(len(labels)):
+        move(state, row, labels[row], 1)
+
+
+@large_operation
+def refresh(state: Any, labels: Array, sizes: Array, rng: Generator) -> None:
+    """End a sweep: update `sampled`, and leave the state exactly as `rebuild` would make it."""
+    rebuild(state, labels, len(sizes))
+
+
+@large_operation
+def total_evidence(state: Any, labels: Array, sizes: Array, top: int) -> float:
+    """log p(data | partition), where no slot from `top` on is occupied."""
+    value = 0.0
+    for slot in range(top):
+        if sizes[slot] > 0:
+            value += evidence(state, slot, top)
+    return value
+
+
+@operation
+def learned(state: Any) -> float:
+    """The current value of the family's learned hyperparameter."""
+    return math.nan
+
+
+@operation
+def draft_add(state: Any, row: int, slot: int) -> None:
+    move(state, row, slot, 1)
+
+
+@large_operation
+def draft_odds(state: Any, row: int, draft: int, scratch: Array) -> float:
+    """How much better the first side of the draft predicts the row. Any rule is valid; a good one mixes."""
+    score(state, row, NOWHERE, draft, draft + WIDTH, scratch)
+    return scratch[draft] - scratch[draft + 1]
+
+
+@operation
+def draft_clear(state: Any, rows: Array, draft: int) -> None:
+    clear(state, draft)
+    clear(state, draft + 1)
+
+
+@large_operation
+def merge_gain(
+    state: Any, rows: Array, cut: int, first: int, second: int, draft: int, rng: Generator
+) -> float:
+    """log p(data | rows together) - log p(data | rows[:cut] and rows[cut:] apart).
+
+    The parts are in slots `first` and `second`. If those are the same, a split is proposed and the
+    draft holds the parts. The first part is never the larger.
+    """
+    if first == second:
+        first, second = draft, draft + 1
+    empty = draft + 2
+    return evidence(state, first, second) - evidence(state, first, empty) - evidence(state, second, empty)
+
+
+@operation
+def score_group(state: Any, rows: Array, own: int, high: int, out: Array) -> None:
+    """As `score`, for several rows at once."""
+
+
+# For families with explicit parameters.
+
+
+@operation
+def offer(state: Any, row: int, spare: int, rng: Generator) -> None:
+    """Draw from the prior as much of an empty slot's parameters as scoring the row needs."""
+
+
+@operation
+def take_offer(state: Any, row: int, spare: int, rng: Generator) -> None:
+    """Draw the rest of them, since the row moves in."""
+
+
+@operation
+def adopt(state: Any, first: int, second: int) -> None:
+    """Give the parts' slots the parameters that `merge_gain` proposed; one slot twice after a merge."""
+
+
+@operation
+def relabel(state: Any, source: int, target: int) -> None:
+    """Copy a cluster's parameters to another slot."""

@@ -1,0 +1,213 @@
+"""Dirichlet-multinomial components (Holmes, Harris & Quince 2012)."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+from scipy import special as scipy_special
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.families.base import WordCounts, component_table, feature_bucket, unit_rows, with_entries
+from bayesmix.families.overdispersed import clusters
+from bayesmix.support import checks
+from bayesmix.support.arrays import Array, Random, bucket, namespace, pad, special, sum_by
+
+_SMALLEST, _LARGEST = 1e-12, 1e7  # bounds that only maximum likelihood reaches
+_PAIR = np.dtype([("word", np.int64), ("count", np.int64)])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class OverdispersedMultinomial(WordCounts):
+    """Each row draws its own word probabilities from its cluster's Dirichlet.
+
+    shape, rate: the Gamma prior on each Dirichlet parameter. `components` are those parameters.
+    """
+
+    shape: float = 0.1
+    rate: float = 0.1
+
+    is_conjugate: ClassVar[bool] = False
+    steps_to_settle: ClassVar[int] = 25
+
+    def __post_init__(self) -> None:
+        self._set(shape=checks.positive("shape", self.shape), rate=checks.positive("rate", self.rate))
+
+    def n_parameters(self, width: int) -> int:
+        return width
+
+    def geometry(self, data: Dataset) -> Any:
+        return unit_rows(with_entries(data.counts, np.log1p(data.counts.data)))
+
+    def means(self, components: Array) -> Array:
+        return components / components.sum(axis=1, keepdims=True)
+
+    def named(self, components: Array) -> dict[str, Array]:
+        return {**super().named(components), "dirichlet": components}
+
+    def costs(self, data: Dataset) -> tuple[float, float, float]:
+        entries = 1 + data.counts.nnz / len(data)
+        return 15 * entries, 150 * entries + 300 * data.width / len(data), 16.0 * data.width
+
+    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
+        survey = self.survey(data)
+        algebra, stats, pooled = self.algebra(data.width, survey), self.encode(data, survey).sum(axis=0), None
+        for _ in range(8):  # it only shapes proposals
+            pooled = algebra.maximise(stats[:, None], np.ones(1), pooled, False)
+        return clusters.factory(data, self.shape, self.rate, self.components(pooled, data.width)[0])
+
+    def survey(self, data: Dataset) -> Array:
+        """The distinct (word, count) pairs. A row's total is a pair too, with word -1."""
+        return _distinct_pairs(data)[0]
+
+    def algebra(self, width: int, survey: Array) -> "_Algebra":
+        size, words = bucket(len(survey), 256, 1024), feature_bucket(width)
+        word = pad(np.where(survey["word"] < 0, words, survey["word"]), size)
+        count = pad(survey["count"].astype(float), size)[:, None]
+        return _Algebra(self.shape, self.rate, word, count, pad(np.ones(width), words)[:, None])
+
+    def encode(self, data: Dataset, survey: Array) -> Any:
+        """Which pairs each row holds: the likelihood is linear in these, whatever the counts' size."""
+        pairs, which, rows = _distinct_pairs(data)
+        columns = np.arange(len(pairs)) if len(pairs) == len(survey) else np.searchsorted(survey, pairs)
+        shape = (len(data), bucket(len(survey), 256, 1024))
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns[which])), shape)
+
+    def components(self, parameters: Array, width: int) -> Array:
+        return np.asarray(parameters[:width].T)
+
+    def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
+        table = checks.positive("init's parameters", component_table(components, k, width), 2)
+        return pad(table, feature_bucket(width), constant_values=1.0)
+
+    def laplace_log_determinant(self, data: Dataset, components: Array, responsibilities: Array) -> float:
+        """Of the negative Hessian of each component's log posterior, in log parameters."""
+        survey = self.survey(data)
+        algebra, stats = self.algebra(data.width, survey), self.encode(data, survey).T @ responsibilities
+        alpha = self.parameters(components, len(components), data.width, 0.0)
+        gain, loss, curvature, coupling = algebra.derivatives(stats, alpha)
+        diagonal = (alpha**2 * curvature + alpha * (loss + self.rate - gain))[: data.width]
+        rank_one = 1 - coupling * (alpha[: data.width] ** 2 / diagonal).sum(axis=0)
+        return float(np.log(np.abs(diagonal)).sum() + np.log(np.abs(rank_one)).sum())
+
+    def draw_from_prior(self, k: int, width: int, rng: Generator) -> Array:
+        return np.maximum(rng.gamma(self.shape, 1 / self.rate, (k, width)), 1e-300)
+
+    def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
+        blocks, step = [], max(1_000_000 // components.shape[1], 1)
+        for start in range(0, len(labels), step):
+            chances = scipy_special.softmax(
+                Random(rng).log_gamma(components[labels[start : start + step]]), axis=1
+            )
+            blocks.append(sparse.csr_array(rng.multinomial(lengths[start : start + step], chances)))
+        return sparse.vstack(blocks)
+
+    def sites(self, k: int, width: int) -> Any:
+        import numpyro
+
+        with numpyro.plate("component", k):
+            gamma = numpyro.distributions.Gamma(self.shape, self.rate)
+            return numpyro.sample("components", gamma.expand([width]).to_event(1))
+
+    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
+        from numpyro import distributions
+
+        return distributions.DirichletMultinomial(
+            sampled[labels], lengths, total_count_max=int(np.max(lengths))
+        )
+
+    @classmethod
+    def from_program(cls, program: Any) -> WordCounts | None:
+        site = program.observes("DirichletMultinomial") and program.claim(
+            "components", "Gamma", program.table
+        )
+        return site and cls(site.read("concentration").flat[0], site.read("rate").flat[0])
+
+
+def _distinct_pairs(data: Dataset) -> tuple[Array, Array, Array]:
+    """The sorted distinct pairs; and for each pair that occurs, its place among them and its row."""
+    counts, every_row = data.counts, np.arange(len(data))
+    values, value_of = np.unique(np.append(counts.data, data.lengths), return_inverse=True)
+    words = np.append(counts.indices, np.full(len(data), -1))
+    keys, which = np.unique(words * len(values) + value_of, return_inverse=True)
+    pairs = np.empty(len(keys), _PAIR)
+    pairs["word"], pairs["count"] = keys // len(values), values[keys % len(values)]
+    return pairs, which, np.append(np.repeat(every_row, np.diff(counts.indptr)), every_row)
+
+
+def _polygammas(x: Array) -> tuple[Array, Array]:
+    """Digamma and trigamma to 1e-9, by six recurrence steps and the asymptotic series.
+
+    JAX's own take hundreds of times longer, and a second to compile.
+    """
+    steps = [1 / (x + step) for step in range(6)]
+    y = 1 / (x + 6)
+    z = y * y
+    digamma = (
+        -namespace(x).log(y) - y / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240))) - sum(steps)
+    )
+    trigamma = y + z / 2 + y * z * (1 / 6 - z * (1 / 30 - z * (1 / 42 - z / 30))) + sum(s * s for s in steps)
+    return digamma, trigamma
+
+
+class _Algebra(NamedTuple):
+    """Parameters are the Dirichlet's, words x K. Feature f marks `count[f]` of `word[f]`."""
+
+    shape: float
+    rate: float
+    word: Array  # one past the last word for a row's total
+    count: Array
+    is_real: Array
+
+    @property
+    def n_features(self) -> int:
+        return len(self.word)
+
+    def features(self, encoded: Array) -> Array:
+        return encoded
+
+    def _with_total(self, alpha: Array) -> Array:
+        return namespace(alpha).concatenate([alpha, (alpha * self.is_real).sum(0, keepdims=True)])
+
+    def coefficients(self, parameters: Array) -> tuple[Array, Array]:
+        gammaln, alpha = special(parameters).gammaln, self._with_total(parameters)
+        sign = 1 - 2 * (self.word == len(parameters))[:, None]
+        return sign * (gammaln(alpha[self.word] + self.count) - gammaln(alpha)[self.word]), 0.0
+
+    def derivatives(self, stats: Array, alpha: Array) -> tuple[Array, Array, Array, Array]:
+        """The log-likelihood's gradient is gain - loss; its Hessian is coupling - diag(curvature)."""
+        extended = self._with_total(alpha)
+        before, after = _polygammas(extended), _polygammas(extended[self.word] + self.count)
+        first, second = (
+            sum_by(self.word, stats * (late - early[self.word]), len(extended))
+            for early, late in zip(before, after, strict=True)
+        )
+        return first[:-1], first[-1], -second[:-1], -second[-1]
+
+    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
+        """One Newton step in log parameters, or where that fails one fixed-point step, which cannot."""
+        xp = namespace(stats)
+        shape, rate = (0.0, 0.0) if maximum_likelihood else (self.shape, self.rate)
+        if previous is None:
+            holding = sum_by(self.word, stats * (self.count > 0), len(self.is_real) + 1)
+            return (holding[:-1] + self.shape) / (2 * holding[-1] + self.rate + self.shape)
+        alpha = previous
+        gain, loss, curvature, coupling = self.derivatives(stats, alpha)
+        gradient = shape + alpha * (gain - loss - rate)
+        diagonal = alpha**2 * xp.maximum(curvature, 0) + xp.maximum(shape - gradient, shape) + 1e-300
+        along = alpha * self.is_real / diagonal
+        damping = xp.maximum(1 - coupling * (alpha * along).sum(0), 0.01)
+        step = gradient / diagonal + along * coupling * (gradient * along).sum(0) / damping
+        newton = xp.clip(alpha * xp.exp(xp.clip(step, -2, 2)), _SMALLEST, _LARGEST)
+        safe = xp.clip((shape + alpha * gain) / (rate + loss + 1e-300), _SMALLEST, _LARGEST)
+        both, k = xp.concatenate([newton, alpha], axis=1), alpha.shape[1]
+        values = (self.coefficients(both)[0] * xp.concatenate([stats, stats], axis=1)).sum(0)
+        values += ((shape * xp.log(both) - rate * both) * self.is_real).sum(0)
+        return xp.where(self.is_real > 0, xp.where(values[:k] >= values[k:], newton, safe), 1.0)
+
+    def log_prior(self, parameters: Array) -> Array:
+        xp = namespace(parameters)
+        terms = self.shape * xp.log(self.rate * parameters) - self.rate * parameters
+        return ((terms - special(parameters).gammaln(self.shape)) * self.is_real).sum(0)

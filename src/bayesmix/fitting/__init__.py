@@ -1,0 +1,7 @@
+"""The functions that users call to fit a model."""
+
+from bayesmix.fitting.by_em import fit_em
+from bayesmix.fitting.by_sampling import sample
+from bayesmix.fitting.topic_models import fit_plsa, sample_lda
+
+__all__ = ["fit_em", "fit_plsa", "sample", "sample_lda"]

@@ -1,0 +1,39 @@
+"""Arguments that every fitting function takes."""
+
+import secrets
+from typing import Any
+
+import numpy as np
+
+from bayesmix.data.dataset import as_dataset
+from bayesmix.inference.shards import LocalRows
+from bayesmix.model.mixture import Mixture
+from bayesmix.support.checks import InputError, whole
+
+
+def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
+    """A Mixture, from one or from a NumPyro program, and rows that its family accepts."""
+    rows = data if isinstance(data, LocalRows) else None
+    if not isinstance(model, Mixture):
+        if not callable(model) or isinstance(model, type):
+            raise InputError(
+                f"the model must be a Mixture(family, prior) or a NumPyro function, not {type(model).__name__}"
+            )
+        from bayesmix.model.program import from_numpyro
+
+        model = from_numpyro(model, data if rows is None else rows.pilot)
+    return model, rows or LocalRows(model.family.check(as_dataset(data)))
+
+
+def checked_seed(seed: Any) -> int:
+    """An unset seed is drawn here, so that the result can state it."""
+    return secrets.randbits(32) if seed is None else whole("seed", seed, 0)
+
+
+def generators(seed: int, count: int) -> list[np.random.Generator]:
+    return np.random.default_rng(seed).spawn(count)
+
+
+def checked_lengths(chains: Any, warmup: Any, draws: Any) -> tuple[int, int | None, int | None]:
+    warmup = None if warmup is None else whole("warmup", warmup, 0)
+    return whole("chains", chains, most=1000), warmup, None if draws is None else whole("draws", draws)

@@ -1,0 +1,87 @@
+"""`sample`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, model_and_rows
+from bayesmix.inference import engines
+from bayesmix.inference.driver import BUDGET, Run
+from bayesmix.inference.seeding import largest_first
+from bayesmix.results.loading import load_even_if_empty
+from bayesmix.results.posterior import Posterior
+from bayesmix.results.storage import fingerprint
+from bayesmix.support import checks
+
+
+def sample(
+    model: Any,
+    data: Any,
+    *,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+    method: str = "auto",
+    init: Any = None,
+    split_merge: bool = True,
+    budget: float = 1.0,
+    threads: int | None = None,
+    client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Posterior:
+    """Sample the posterior of a `Mixture`, or of a NumPyro program that declares one.
+
+    warmup, draws: sweeps of each chain; exact if stated. Without `draws`, sampling goes on until it
+        has converged or has spent `budget` (1 is about a minute of one core for each chain).
+    method: "collapsed" (the CRP), "blocked", or "auto" for the best that fits the model.
+    init: a label vector, or one a chain. Unset, the chains start far apart.
+    split_merge: whether the collapsed sampler also moves many rows at once.
+    threads, client: where chains run; a `distributed.Client` takes the place of threads. Neither
+        changes the draws.
+    checkpoint: a file that the run is saved to as it goes. The same call resumes from it.
+    """
+    chains, warmup, draws = checked_lengths(chains, warmup, draws)
+    budget = BUDGET * checks.positive("budget", budget)
+    model, rows = model_and_rows(model, data)
+    method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
+    given = None if init is None else engines.given_starts(init, chains, len(rows))
+    asked = [model, rows.data, chains, warmup, draws, seed, method, given, split_merge, budget]
+    request = "" if checkpoint is None else fingerprint(asked)
+    if checkpoint is not None and Path(checkpoint).exists():
+        posterior: Posterior = load_even_if_empty(checkpoint)
+        if getattr(posterior, "request", None) != request:
+            raise checks.InputError(
+                f"{checkpoint} holds a run with other data or settings; choose another path"
+            )
+        sampler = engines.make_sampler(posterior.model, rows, method, split_merge)
+        posterior._advance(sampler, threads, progress, client, checkpoint)
+        return posterior
+    seed, sticks = checked_seed(seed), max((len(set(labels.tolist())) for labels in given or []), default=0)
+    while True:
+        sizing_rng, *rngs = generators(seed, chains + 1)
+        fitted, remarks = (
+            engines.with_truncation(model, rows, sizing_rng, sticks) if method == "blocked" else (model, [])
+        )
+        sampler = engines.make_sampler(fitted, rows, method, split_merge)
+        most = fitted.prior.n_components or 0 if method == "blocked" else fitted.prior.most_clusters
+        positions = engines.start_chains(sampler, fitted, len(rows), most, given, rngs)
+        is_dispersed = given is None or any(
+            (largest_first(each) != largest_first(given[0])).any() for each in given
+        )
+        posterior = Posterior(
+            model=fitted,
+            data=rows.data,
+            n=len(rows),
+            seed=seed,
+            remarks=remarks,
+            method=method,
+            split_merge=bool(split_merge),
+            request=request,
+            run=Run.of(positions, warmup, draws, budget=budget, dispersed=is_dispersed),
+        )
+        posterior._advance(sampler, threads, progress, client, checkpoint)
+        if not (remarks and posterior.truncation_binds) or posterior.interrupted:
+            return posterior
+        sticks = 2 * int(most)  # the truncation was ours to choose, and it was too small

@@ -1,0 +1,115 @@
+"""The model for data whose owner names none. docs/choosing.md gives the rule and its reasons."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesmix.data.dataset import Dataset, as_dataset, spread_out
+from bayesmix.families.base import Family
+from bayesmix.families.binomial import Binomial
+from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.multinomial import Multinomial
+from bayesmix.families.overdispersed import OverdispersedMultinomial
+from bayesmix.inference.collapsed.sampler import CollapsedSampler
+from bayesmix.inference.shards import LocalRows
+from bayesmix.model.mixture import Mixture, pilot
+from bayesmix.priors.finite import Finite
+from bayesmix.support.arrays import Array
+from bayesmix.support.checks import InputError
+
+_PILOT_ENTRIES, _PILOT_SWEEPS = 400_000, 12
+_LEAST_EFFECT, _MOST_EFFECT = 1.2, 8.0
+_MOST_OVERDISPERSED_WIDTH, _MOST_FULL_WIDTH = 1000, 30
+
+
+def default_model(data: Any) -> Mixture:
+    """A Dirichlet process mixture whose family suits the data; its `reason` says why. No label is looked at."""
+    data = data.pilot if isinstance(data, LocalRows) else as_dataset(data)
+    family, reason = _for_counts(data) if data.is_counts else _for_measurements(data)
+    return Mixture(family, reason=f"Default model: {reason}.").resolve(data)
+
+
+def _for_measurements(data: Dataset) -> tuple[Family, str]:
+    entries, advice = data.entries, "name a family, such as Gaussian(), or use fit_plsa for weights"
+    zeros, is_odd = 1 - np.count_nonzero(entries) / math.prod(data.shape), (entries < 0) | (entries % 1 != 0)
+    if data.is_sparse or (zeros > 0.5 and entries.min() >= 0):
+        data.refuse(is_odd, f"sparse data that is not counts has no default model ({advice})")
+    if (
+        data.width > 1
+        and (not np.any(entries % 1) or zeros > 0.05)
+        and is_odd.mean() <= max(0.02, 1 / entries.size)
+    ):
+        data.refuse(
+            is_odd,
+            "the data looks like counts, but one is negative or fractional (correct it, or name a family)",
+        )
+    if data.width > 1 and entries.min() >= 0 and np.allclose(data.values.sum(axis=1), 1, atol=5e-3):
+        raise InputError(
+            f"the rows add up to 1, and proportions have no default model; pass the counts, or {advice}"
+        )
+    return _gaussian(data, "the values are not counts")
+
+
+def _gaussian(data: Dataset, why: str) -> tuple[Family, str]:
+    if data.width <= _MOST_FULL_WIDTH and len(data) > 3 * data.width:
+        return Gaussian(), f"{why}, so components are Gaussian"
+    return (
+        Gaussian("diag"),
+        f"{why}, so components are Gaussian; diagonal, as {data.width:,} columns are too many for a full covariance",
+    )
+
+
+def _for_counts(data: Dataset) -> tuple[Family, str]:
+    counts = data.counts
+    if data.trials is not None:
+        return Binomial(), "the rows have trials, so the counts are binomial"
+    if counts.max() == 1 and not data.is_sparse and counts.nnz > 0.1 * math.prod(data.shape):
+        return Binomial(1), "the table holds only zeros and ones, so each column is a coin"
+    if data.width == 1 and data.tokeniser is None:
+        return _gaussian(data, "one column has no proportions to model")
+    rows = pilot(data)
+    rows = rows.take(spread_out(len(rows), max(len(rows) * _PILOT_ENTRIES // max(rows.counts.nnz, 1), 200)))
+    plain, rng, k = Multinomial().resolve(data), np.random.default_rng(0), math.ceil(2 * math.sqrt(len(rows)))
+    is_narrow = data.width <= _MOST_OVERDISPERSED_WIDTH
+    if is_narrow and rows.lengths.mean() > data.width / 2:
+        k = min(k, 12)  # in a deep table, many small clusters would pass dispersion off as structure
+    k = min(k, max(len(rows) // 4, 1))
+    sampler = CollapsedSampler(Mixture(plain, Finite(k, 1.0)), rows)
+    start = sampler.start(rng.integers(k, size=len(rows)), math.nan, rng)
+    labels = sampler.advance(0, start, _PILOT_SWEEPS, np.zeros(0, bool)).position.labels
+    effect, error = design_effect(rows, labels)
+    found = f"the counts' design effect within pilot clusters is {effect:.3g}"
+    if effect < np.clip(1 + 3 * error, _LEAST_EFFECT, _MOST_EFFECT / 2):
+        return plain, f"{found}, so a multinomial will do"
+    if is_narrow or effect > _MOST_EFFECT:
+        return OverdispersedMultinomial(), f"{found}, so components are overdispersed"
+    # The pilot's clusters absorb part of each burst, so its effect is too low; that of no clusters is too high.
+    effect = max(effect, min(2 * effect - 1, design_effect(rows, 0 * labels)[0]))
+    tempered = Multinomial(round(plain.concentration * effect, 3), round(1 / effect, 3))
+    return tempered, f"{found}: words come in bursts, so the likelihood has the power 1/{effect:.2f}"
+
+
+def design_effect(data: Dataset, labels: Array) -> tuple[float, float]:
+    """By what factor counts vary more than a multinomial's within clusters, with its standard error.
+
+    Two tokens of one row match more often than two tokens of different rows in its cluster. With
+    the excess as a correlation rho, a row of L tokens has the variance factor 1 + (L - 1) rho.
+    The mean over tokens is taken with the top 1% of rows capped, so that a few cannot decide it.
+    """
+    counts, lengths = data.counts.astype(float), data.lengths.astype(float)
+    members = sparse.csr_array((np.ones(len(data)), (labels, np.arange(len(data)))))
+    squares, pooled = (counts * counts).sum(axis=1), members @ counts
+    pairs = (members @ lengths) ** 2 - members @ lengths**2
+    matching = (((pooled * pooled).sum(axis=1) - members @ squares) / np.maximum(pairs, 1))[labels]
+    usable = (pairs[labels] > 0) & (lengths > 0)
+    if usable.sum() < 2:
+        return 1.0, 0.0
+    squares, lengths, matching = squares[usable], lengths[usable], matching[usable]
+    excess = (squares / lengths - 1 - (lengths - 1) * matching) / np.maximum(1 - matching, 0.05)
+    excess, shares = np.minimum(excess, np.quantile(excess, 0.99, method="higher")), lengths / lengths.sum()
+    mean = float(shares @ excess)
+    # Rows' own terms cancel within a cluster, so the error is taken from the clusters' totals.
+    totals = np.bincount(labels[usable], shares * (excess - mean))
+    return 1 + mean, float(np.sqrt(np.sum(totals**2)))

@@ -1,0 +1,109 @@
+"""`fit_plsa` and `sample_lda`."""
+
+import math
+import time
+import warnings
+from typing import Any
+
+from bayesmix.data.dataset import as_dataset
+from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators
+from bayesmix.inference.driver import BUDGET, Run, thread_count
+from bayesmix.priors.base import MOST_COMPONENTS
+from bayesmix.results.topics import LDAPosterior, PLSAFit
+from bayesmix.support import checks
+from bayesmix.support.progress import reporting
+from bayesmix.topics import plsa
+from bayesmix.topics.lda import LDASampler
+
+
+def fit_plsa(
+    data: Any,
+    k: int = 10,
+    *,
+    estimate: str = "map",
+    alpha: float = 0.1,
+    concentration: float = 0.01,
+    restarts: int = 3,
+    max_iter: int = 1000,
+    tol: float = 1e-5,
+    seed: int | None = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> PLSAFit:
+    """Fit k topics by EM, to counts or to weights such as tf-idf.
+
+    alpha, concentration: the Dirichlet priors of a document's topics and of a topic's words. They
+        are for counts; weights get them in units of the mean weight. "ml" uses neither.
+    tol: stop once a step gains less than this a token.
+    """
+    began, data, seed = time.monotonic(), as_dataset(data), checked_seed(seed)
+    k, restarts = checks.whole("k", k, most=MOST_COMPONENTS), checks.whole("restarts", restarts)
+    max_iter, tol = checks.whole("max_iter", max_iter), 0.0 if tol == 0 else checks.positive("tol", tol)
+    matrix = data.weights
+    if not matrix.nnz:
+        raise checks.InputError("the data holds no words")
+    checks.fits_in_memory(64.0 * k * sum(data.shape), f"{k:,} topics", "use fewer topics")
+    unit = (checks.one_of("estimate", estimate, ("map", "ml")) == "map") * (
+        1.0 if data.is_counts else float(matrix.data.mean())
+    )
+    priors = (unit * checks.positive("alpha", alpha), unit * checks.positive("concentration", concentration))
+    best, traces = None, []
+    with reporting("pLSA starts", progress) as report:
+        for rng in generators(seed, restarts):
+            report(len(traces), restarts)
+            mixes, words = 0.1 + rng.random((len(data), k)), 0.1 + rng.random((k, data.width))
+            mixes, words = (each / each.sum(axis=1, keepdims=True) for each in (mixes, words))
+            found = plsa.run(matrix, mixes, words, priors, max_iter, tol, thread_count(threads))
+            best = found if best is None or found.objective[-1] > best.objective[-1] else best
+            traces.append(found.objective)
+    assert best is not None
+    if not best.converged and tol > 0 and max_iter == 1000:
+        warnings.warn(
+            "EM has not converged in 1,000 iterations; raise max_iter", checks.ConvergenceWarning, 2
+        )
+    order = (-(matrix.sum(axis=1) @ best.mixes)).argsort(kind="stable")
+    return PLSAFit(
+        data=data,
+        seed=seed,
+        seconds=time.monotonic() - began,
+        k=k,
+        alpha=priors[0],
+        concentration=priors[1],
+        estimates=(best.mixes[:, order], best.words[order]),
+        log_likelihood=best.log_likelihood,
+        objective=best.objective,
+        restart_objectives=traces,
+        converged=best.converged,
+    )
+
+
+def sample_lda(
+    data: Any,
+    k: int = 10,
+    *,
+    alpha: float = 0.1,
+    concentration: float = 0.01,
+    chains: int = 4,
+    warmup: int | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+    budget: float = 1.0,
+    threads: int | None = None,
+    client: Any = None,
+    progress: bool | None = None,
+) -> LDAPosterior:
+    """Sample k topics by collapsed Gibbs. The priors are as in `fit_plsa`, and the rest as in `sample`."""
+    data, seed, k = as_dataset(data), checked_seed(seed), checks.whole("k", k, most=MOST_COMPONENTS)
+    chains, warmup, draws = checked_lengths(chains, warmup, draws)
+    alpha, concentration = checks.positive("alpha", alpha), checks.positive("concentration", concentration)
+    if not data.counts.nnz:
+        raise checks.InputError("the data holds no words")
+    sampler = LDASampler(data.counts, k, alpha, concentration)
+    positions = [
+        sampler.start(rng.integers(k, size=len(sampler.words)), math.nan, rng)
+        for rng in generators(seed, chains)
+    ]
+    run = Run.of(positions, warmup, draws, budget=BUDGET * checks.positive("budget", budget))
+    posterior = LDAPosterior(data=data, seed=seed, k=k, alpha=alpha, concentration=concentration, run=run)
+    posterior._advance(sampler, threads, progress, client)
+    return posterior

@@ -1,0 +1,83 @@
+"""What a chain is between sweeps, and what it has drawn: all that saving and resuming need."""
+
+import dataclasses
+from typing import Any, Protocol
+
+import numpy as np
+
+from bayesmix.support.arrays import Array
+
+#: The columns of a trace.
+TRACED = ("n_clusters", "lp", "entropy", "alpha", "concentration")
+
+#: A chain stores at most this many labels, or `LEAST_STORED` partitions if that is more.
+LABELS_STORED, LEAST_STORED = 4_000_000, 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    """The whole state of a chain. Equal positions give equal futures."""
+
+    labels: Array
+    alpha: float
+    sampled: Array  # the family's continuous variables; empty before the first sweep
+    tuning: Array  # the sampler's own: proposals a sweep, or the order of the sticks
+    rng: dict[str, Any]
+
+    def generator(self) -> np.random.Generator:
+        bits = np.random.PCG64()
+        bits.state = self.rng
+        return np.random.Generator(bits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The outcome of some sweeps."""
+
+    position: Position
+    trace: Array  # draws x TRACED
+    partitions: Array  # kept draws x rows
+    work: float
+
+
+class Sampler(Protocol):
+    def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position: ...
+
+    def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
+        """Run `warmup` sweeps, then one draw for each flag of `kept`, storing the flagged partitions."""
+
+
+def stride_for(draws: int, n: int) -> int:
+    """Every how many draws a partition is stored: the least power of two within the bound."""
+    most = max(LABELS_STORED // n, LEAST_STORED)
+    return 1 << (max(-(-draws // most), 1) - 1).bit_length()
+
+
+@dataclasses.dataclass(frozen=True)
+class Chain:
+    position: Position
+    trace: Array
+    partitions: Array  # those of the draws `stored`
+    stored: Array
+    sweeps: int = 0  # warm-up included
+    work: float = 0.0
+
+    @classmethod
+    def at(cls, position: Position) -> "Chain":
+        nothing = np.zeros((0, len(position.labels)), np.uint8)
+        return cls(position, np.zeros((0, len(TRACED))), nothing, np.zeros(0, np.int64))
+
+    def extended(self, batch: Batch, warmup: int, kept: Array, stride: int) -> "Chain":
+        stays = self.stored % stride == 0
+        partitions = self.partitions if stays.all() else self.partitions[stays]
+        if len(batch.partitions):
+            narrowest = np.min_scalar_type(batch.partitions.max())
+            partitions = np.concatenate([partitions, batch.partitions.astype(narrowest)])
+        return Chain(
+            batch.position,
+            np.concatenate([self.trace, batch.trace]),
+            partitions,
+            np.concatenate([self.stored[stays], len(self.trace) + np.flatnonzero(kept)]),
+            self.sweeps + warmup + len(kept),
+            self.work + batch.work,
+        )

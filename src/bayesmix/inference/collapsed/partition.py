@@ -1,0 +1,139 @@
+"""A partition of rows into slots, and the draw of one slot from log weights."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesmix.families import kernel
+from bayesmix.priors.base import Law
+from bayesmix.support import lanes
+from bayesmix.support.arrays import Array
+from bayesmix.support.jit import compiled, inlined
+from bayesmix.support.lanes import WIDTH
+
+# Entries of `Partition.tally`: occupied slots, one past the last of them, and the first empty slot.
+CLUSTERS, TOP, SPARE = range(3)
+_NEGLIGIBLE = 45.0  # a log weight this far below the largest is lost in a double's rounding
+
+
+class Partition(NamedTuple):
+    labels: Array
+    sizes: Array
+    tally: Array
+    log_join: Array  # each slot's prior weight for one more row; -inf where it is empty
+    scores: Array  # the rest are scratch
+    slot_values: Array
+    heads: Array
+    links: Array
+    rows: Array
+    flags: Array
+
+
+def allocate(n: int, capacity: int) -> Partition:
+    return Partition(
+        labels=np.zeros(n, np.int32),
+        sizes=np.zeros(capacity, np.int64),
+        tally=np.zeros(3, np.int64),
+        log_join=np.zeros(capacity),
+        scores=np.zeros(capacity),
+        slot_values=np.zeros(capacity),
+        heads=np.zeros(capacity, np.int32),
+        links=np.zeros(n, np.int32),
+        rows=np.zeros(n, np.int32),
+        flags=np.zeros(n, np.uint8),
+    )
+
+
+@inlined
+def draft_slot(p: Partition) -> int:
+    return len(p.sizes) - WIDTH
+
+
+@inlined
+def is_full(p: Partition) -> bool:
+    return p.tally[SPARE] >= draft_slot(p)
+
+
+@inlined
+def lanes_to(end: int) -> int:
+    return (end + WIDTH - 1) & -WIDTH
+
+
+@inlined
+def log_join(law: Law, size: int) -> float:
+    return law.log_rising[size + 1] - law.log_rising[size] if size > 0 else -math.inf
+
+
+@compiled
+def recount(p: Partition, law: Law) -> None:
+    """Derive everything else from the labels."""
+    for slot in range(len(p.sizes)):
+        p.sizes[slot] = 0
+    for label in p.labels:
+        p.sizes[label] += 1
+    p.tally[CLUSTERS] = p.tally[TOP] = 0
+    for slot in range(len(p.sizes) - 1, -1, -1):
+        p.log_join[slot] = log_join(law, p.sizes[slot])
+        if p.sizes[slot]:
+            p.tally[CLUSTERS] += 1
+            p.tally[TOP] = max(p.tally[TOP], slot + 1)
+        else:
+            p.tally[SPARE] = slot
+
+
+@compiled
+def reassign(state: Any, p: Partition, law: Law, row: int, target: int) -> None:
+    source = np.int64(p.labels[row])
+    for slot, sign in ((source, np.int64(-1)), (np.int64(target), np.int64(1))):
+        kernel.move(state, np.int64(row), slot, sign)
+        p.sizes[slot] += sign
+        p.log_join[slot] = log_join(law, p.sizes[slot])
+    p.labels[row] = target
+    if p.sizes[target] == 1:
+        p.tally[CLUSTERS] += 1
+        p.tally[TOP] = max(p.tally[TOP], target + 1)
+        while p.sizes[p.tally[SPARE]] > 0:
+            p.tally[SPARE] += 1
+    if p.sizes[source] == 0:
+        p.tally[CLUSTERS] -= 1
+        p.tally[SPARE] = min(p.tally[SPARE], source)
+        while p.sizes[p.tally[TOP] - 1] == 0:
+            p.tally[TOP] -= 1
+
+
+@compiled
+def compact(state: Any, p: Partition, law: Law) -> None:
+    """Move the last clusters into empty slots, once that shortens the scan by a group of lanes."""
+    clusters, top = p.tally[CLUSTERS], p.tally[TOP]
+    if lanes_to(top) <= lanes_to(clusters + 1 + clusters // 16):
+        return
+    for slot in range(clusters, top):
+        p.heads[slot] = -1
+    for row in range(len(p.labels)):
+        slot = np.int64(p.labels[row])
+        if slot >= clusters:
+            if p.heads[slot] < 0:
+                p.heads[slot] = p.tally[SPARE]
+                kernel.relabel(state, slot, p.tally[SPARE])
+            reassign(state, p, law, row, np.int64(p.heads[slot]))
+
+
+@inlined
+def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
+    """Draw a slot below `high` in proportion to exp(scores + log_priors). Overwrites the scores."""
+    peaks = lanes.splat(-math.inf)
+    for low in range(0, high, WIDTH):
+        peaks = lanes.maximum(peaks, lanes.load(scores, low) + lanes.load(log_priors, low))
+    peak, running = lanes.largest(peaks), 0.0
+    for low in range(0, high, WIDTH):
+        logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
+        sums = lanes.splat(running)
+        if lanes.count_at_most(logs, -_NEGLIGIBLE) < WIDTH:
+            sums += lanes.running_sum(lanes.exp(logs))
+            running = lanes.last(sums)
+        lanes.store(scores, low, sums)
+    threshold, chosen = uniform * running, 0
+    for low in range(0, high, WIDTH):
+        chosen += lanes.count_at_most(lanes.load(scores, low), threshold)
+    return chosen

@@ -1,0 +1,139 @@
+"""The compiled entry points: load a partition, run sweeps, score rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesmix.families import kernel
+from bayesmix.inference.collapsed import moves
+from bayesmix.inference.collapsed.affinity import Affinity
+from bayesmix.inference.collapsed.partition import (
+    CLUSTERS,
+    SPARE,
+    TOP,
+    Partition,
+    compact,
+    is_full,
+    lanes_to,
+    recount,
+)
+from bayesmix.priors.base import Law, update_alpha
+from bayesmix.support.arrays import Array
+from bayesmix.support.jit import compiled, entry_point
+
+SPLIT_MERGE, GROUP = range(2)
+_GROWTH_COST = 50.0
+
+
+class Plan(NamedTuple):
+    """What one sweep does."""
+
+    order: Array  # rows for the Gibbs scan
+    proposals: Array  # of each kind of move; tuned in warm-up, then fixed
+    shares: Array  # operations for each kind in warm-up, relative to the scan's
+    score_cost: float
+    row_cost: float
+
+
+@entry_point
+def load(state: Any, p: Partition, law: Law) -> None:
+    """Bring the statistics in line with the labels."""
+    recount(p, law)
+    kernel.rebuild(state, p.labels, len(p.sizes))
+
+
+@entry_point
+def refresh(state: Any, p: Partition, times: int, rng: Generator) -> None:
+    """Update the continuous variables alone."""
+    for _ in range(times):
+        kernel.refresh(state, p.labels, p.sizes, rng)
+
+
+@compiled
+def _record(state: Any, p: Partition, law: Law, out: Array) -> None:
+    n, top = len(p.labels), p.tally[TOP]
+    log_prior, entropy = law.log_single[0], 0.0
+    for others in range(1, p.tally[CLUSTERS]):
+        log_prior += law.log_open[others]
+    for size in p.sizes[:top]:
+        if size:
+            log_prior += law.log_rising[size]
+            entropy -= size / n * math.log(size / n)
+    out[0], out[1] = p.tally[CLUSTERS], log_prior + kernel.total_evidence(state, p.labels, p.sizes, top)
+    out[2], out[3], out[4] = entropy, law.alpha[0], kernel.learned(state)
+
+
+@entry_point
+def run(
+    state: Any,
+    p: Partition,
+    law: Law,
+    alike: Affinity,
+    plan: Plan,
+    warmup: int,
+    trace: Array,
+    kept: Array,
+    partitions: Array,
+    rng: Generator,
+) -> float:
+    """`warmup` sweeps that tune the plan, then one sweep for each row of `trace`.
+
+    Labels of the draws flagged in `kept` go to `partitions`. Returns the operations spent, or -1 if
+    the slots ran out.
+    """
+    n, work, stored = len(p.labels), 0.0, 0
+    for draw in range(-warmup, len(trace)):
+        scan_work = n * (plan.row_cost + plan.score_cost * (p.tally[TOP] + 8))
+        moves.gibbs_scan(state, p, law, plan.order, rng)
+        work += scan_work
+        for kind in range(2 if n > 1 else 0):
+            if plan.shares[kind] == 0:
+                continue
+            if kind == SPLIT_MERGE:
+                moves.link_members(p)
+            else:
+                for row in range(n):
+                    p.flags[row] = 0
+            made, spent, budget = 0, 0.0, plan.shares[kind] * scan_work
+            while spent < budget if draw < 0 else made < plan.proposals[kind]:
+                if is_full(p):
+                    return -1.0
+                if kind == SPLIT_MERGE:
+                    spent += plan.row_cost * moves.split_or_merge(state, p, law, alike, rng)
+                else:
+                    grown, scored = moves.move_group(state, p, law, alike, rng)
+                    spent += _GROWTH_COST * grown + scored * (plan.row_cost + plan.score_cost * p.tally[TOP])
+                made += 1
+            if draw < 0:
+                plan.proposals[kind] += 0.1 * (made * budget / spent - plan.proposals[kind])
+            work += spent
+        if is_full(p):
+            return -1.0
+        compact(state, p, law)
+        update_alpha(law, n, p.tally[CLUSTERS], rng)
+        kernel.refresh(state, p.labels, p.sizes, rng)
+        if draw >= 0:
+            _record(state, p, law, trace[draw])
+            if kept[draw]:
+                for row in range(n):
+                    partitions[stored, row] = p.labels[row]
+                stored += 1
+    return work
+
+
+@entry_point
+def score_rows(state: Any, p: Partition, start: int, normalised: bool, out: Array, rng: Generator) -> None:
+    """out[i, slot] = the log predictive of row start + i in the slot, given all other labelled rows."""
+    high = lanes_to(out.shape[1])
+    for position in range(len(out)):
+        row = start + position
+        own = np.int64(p.labels[row]) if row < len(p.labels) else np.int64(kernel.NOWHERE)
+        kernel.offer(state, row, p.tally[SPARE], rng)
+        if normalised:
+            kernel.density(state, row, own, high, p.scores)
+        else:
+            kernel.score(state, row, own, np.int64(0), high, p.scores)
+        for slot in range(out.shape[1]):
+            out[position, slot] = p.scores[slot]

@@ -1,0 +1,86 @@
+"""Starting partitions for EM, and the pilot run that sizes a truncation."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.inference.collapsed.sampler import CollapsedSampler
+from bayesmix.model.mixture import Mixture
+from bayesmix.priors.finite import Finite
+from bayesmix.priors.hyperprior import quantile
+from bayesmix.support.arrays import Array
+
+_LLOYD_STEPS, _SEED_SWEEPS, _PILOT_SWEEPS = 10, 20, 40
+
+
+class Seeder:
+    """Greedy k-means++ and a few of Lloyd's steps; for words, collapsed sweeps after that.
+
+    With many words, a row's own counts hold it in its component, and EM stops where it starts.
+    Collapsed sweeps leave the row out of its component, so they are not trapped that way.
+    """
+
+    def __init__(self, model: Mixture, data: Dataset) -> None:
+        assert model.prior.n_components is not None
+        self.k, self.points = model.prior.n_components, model.family.geometry(data)
+        if sparse.issparse(self.points) and self.points.nnz > 0.1 * math.prod(self.points.shape):
+            self.points = self.points.toarray()
+        self.norms = (self.points * self.points).sum(axis=1)
+        self.sampler = None
+        if model.family.words(data) is not None and sparse.issparse(self.points) and self.k > 1:
+            prior = Finite(self.k, 1.0 if model.prior.is_ordered else len(data) / self.k)
+            self.sampler = CollapsedSampler(Mixture(model.family, prior), data)
+
+    def labels(self, rng: Generator) -> Array:
+        labels = self._k_means(rng)
+        if self.sampler is not None:
+            start = self.sampler.start(labels, math.nan, rng)
+            labels = self.sampler.advance(0, start, _SEED_SWEEPS, np.zeros(0, bool)).position.labels
+        return largest_first(labels)
+
+    def _distances(self, centres: Any) -> Array:
+        centres = centres.toarray() if sparse.issparse(centres) else centres
+        return np.maximum(self.norms[:, None] - 2 * (self.points @ centres.T) + (centres**2).sum(axis=1), 0)
+
+    def _k_means(self, rng: Generator) -> Array:
+        n = len(self.norms)
+        nearest, labels = self._distances(self.points[[rng.integers(n)]])[:, 0], np.zeros(n, np.int64)
+        for label in range(1, self.k):
+            if nearest.sum() <= 1e-12 * self.norms.sum():
+                break  # fewer distinct rows than components
+            candidates = rng.choice(n, 2 + int(math.log(self.k)), p=nearest / nearest.sum())
+            distances = np.minimum(self._distances(self.points[candidates]), nearest[:, None])
+            best = distances[:, distances.sum(axis=0).argmin()]
+            labels[best < nearest], nearest = label, best
+        for _ in range(_LLOYD_STEPS if self.sampler is None else 0):
+            _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+            centres = sparse.csr_array((1 / sizes[labels], (labels, np.arange(n)))) @ self.points
+            previous, labels = labels, self._distances(centres).argmin(axis=1)
+            if (labels == previous).all():
+                break
+        return labels
+
+
+def largest_first(labels: Array) -> Array:
+    """Number clusters by falling size, and equal sizes by their first row."""
+    _, first, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+    return np.argsort(np.lexsort((first, -sizes)))[inverse]
+
+
+def pilot_partition(model: Mixture, data: Dataset, rng: Generator) -> Array:
+    """Labels after a short CRP run from many clusters, which errs on the side of too many."""
+    sampler = CollapsedSampler(model, data)
+    start = sampler.start(
+        rng.integers(most_starting_clusters(len(data)), size=len(data)),
+        quantile(model.prior.hyperparameter()),
+        rng,
+    )
+    return largest_first(sampler.advance(0, start, _PILOT_SWEEPS, np.zeros(0, bool)).position.labels)
+
+
+def most_starting_clusters(n: int) -> int:
+    return min(n, max(min(n // 4, 500), 10), max(int(10 * math.sqrt(n)), 1))

@@ -1,0 +1,142 @@
+"""Where the rows are: in this process, or in shards that stay on the workers of a Dask cluster."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bayesmix.data.dataset import Dataset, as_dataset, spread_out, stack
+from bayesmix.data.read import read
+from bayesmix.families.base import Family
+from bayesmix.model.mixture import PILOT_ROWS, pilot
+from bayesmix.support.arrays import Array
+from bayesmix.support.checks import InputError, whole
+
+
+class LocalRows:
+    """One dataset, behind the interface of `Shards`."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.pieces, self.sizes, self.pilot, self.data = [data], [len(data)], pilot(data), data
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def keep(self, function: Callable[..., Any], pieces: list[Any], *shared: Any) -> list[Any]:
+        """`function(piece, *shared)` for each piece, left where the piece is."""
+        return [function(piece, *shared) for piece in pieces]
+
+    def fetch(
+        self, function: Callable[..., Any], pieces: list[Any], each: list[Any], *shared: Any
+    ) -> list[Any]:
+        """`function(piece, own, *shared)` for each piece, brought here."""
+        return [function(piece, own, *shared) for piece, own in zip(pieces, each, strict=True)]
+
+    def split(self, labels: Array) -> list[Array]:
+        return np.split(labels, np.cumsum(self.sizes)[:-1])
+
+    def survey(self, family: Family) -> Array:
+        surveys = self.fetch(_survey, self.pieces, self.sizes, family)
+        return surveys[0] if len(surveys) == 1 else np.unique(np.concatenate(surveys))
+
+
+class Shards(LocalRows):
+    """Blocks of rows on a Dask cluster. Each is the result of a task, so Dask remakes one that it loses."""
+
+    def __init__(self, client: Any, pieces: list[Any]) -> None:
+        self.client, self.pieces = client, pieces
+        self.sizes = self.fetch(lambda piece, _: len(piece), pieces, [None] * len(pieces))
+        wanted, ends = spread_out(len(self), PILOT_ROWS), np.cumsum(self.sizes)
+        positions = [
+            wanted[(wanted >= end - size) & (wanted < end)] - end + size
+            for size, end in zip(self.sizes, ends, strict=True)
+        ]
+        samples = self.fetch(lambda piece, at: piece.take(at if len(at) else [0]), pieces, positions)
+        if any(not sample.columns.equals(samples[0].columns) for sample in samples):
+            raise InputError("every shard must have the same features, in the same order")
+        self.pilot = self.data = stack(
+            [sample for sample, at in zip(samples, positions, strict=True) if len(at)]
+        )
+
+    def __repr__(self) -> str:
+        return f"<Shards: {len(self):,} rows x {self.pilot.width:,} features, in {len(self.pieces)} shards>"
+
+    def keep(self, function: Callable[..., Any], pieces: list[Any], *shared: Any) -> list[Any]:
+        held = hold(self.client, shared)
+        return [self.client.submit(_apply, function, piece, held, pure=False) for piece in pieces]
+
+    def fetch(
+        self, function: Callable[..., Any], pieces: list[Any], each: list[Any], *shared: Any
+    ) -> list[Any]:
+        held = hold(self.client, _to_numpy(shared))
+        with large_tasks():
+            futures = [
+                self.client.submit(_apply_and_copy, function, piece, own, held, pure=False)
+                for piece, own in zip(pieces, each, strict=True)
+            ]
+        return self.client.gather(futures)
+
+
+def shard(data: Any, client: Any, shards: int | None = None) -> Shards:
+    """Spread rows over a `distributed.Client`, for `fit_em` and for `sample(method="blocked")`.
+
+    data: a Dask array cut by rows; a list of files that the workers can read, or of delayed or
+        future tables; or a table in memory, which is cut into `shards` (one a worker if unset).
+    """
+    import dask.array
+
+    if isinstance(data, dask.array.Array):
+        data = list(data.rechunk(dict.fromkeys(range(1, data.ndim), -1)).to_delayed().ravel())
+    if isinstance(data, list) and data and all(isinstance(each, str | os.PathLike) for each in data):
+        return Shards(client, [client.submit(read, os.fspath(path), pure=False) for path in data])
+    if isinstance(data, list) and data and all(hasattr(each, "key") for each in data):
+        return Shards(client, client.map(as_dataset, client.compute(data), pure=False))
+    whole_data = as_dataset(data)
+    count = max(len(client.nthreads()), 1) if shards is None else whole("shards", shards)
+    cuts = np.array_split(np.arange(len(whole_data)), min(count, len(whole_data)))
+    return Shards(client, [hold(client, whole_data.take(slice(at[0], at[-1] + 1))) for at in cuts])
+
+
+@contextlib.contextmanager
+def large_tasks() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+class _Opaque:
+    """Keeps Dask from searching a value for tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+def hold(client: Any, value: Any) -> Any:
+    """Put a value on the cluster. Scattering would be lighter, but would not survive a worker's death."""
+    with large_tasks():
+        return client.submit(_Opaque(value), pure=False, key=f"bayesmix-{os.urandom(12).hex()}")
+
+
+def _survey(piece: Dataset, _: Any, family: Family) -> Array:
+    return family.survey(family.check(piece))
+
+
+def _apply(function: Callable[..., Any], piece: Any, shared: tuple[Any, ...]) -> Any:
+    return function(piece, *shared)
+
+
+def _apply_and_copy(function: Callable[..., Any], piece: Any, own: Any, shared: tuple[Any, ...]) -> Any:
+    return _to_numpy(function(piece, own, *shared))
+
+
+def _to_numpy(tree: Any) -> Any:
+    """A JAX array would lose its double precision on being unpickled."""
+    import jax
+
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)

@@ -1,0 +1,1 @@
+"""Mixtures: declaring one, reading one from NumPyro, choosing one for the data."""

@@ -1,0 +1,58 @@
+"""A family's formulas applied to rows in NumPy, for seeds and results, with nothing to compile."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.families.base import Family
+from bayesmix.support.arrays import Array, Random
+
+_CELLS_AT_ONCE = 4_000_000
+
+
+class Encoded:
+    def __init__(self, family: Family, data: Dataset, survey: Array = None) -> None:
+        survey = family.survey(data) if survey is None else survey
+        self.family, self.data = family, data
+        self.algebra, self.rows = family.algebra(data.width, survey), family.encode(data, survey)
+
+    def _chunks(self, k: int) -> Iterator[tuple[slice, Any]]:
+        step = max(
+            _CELLS_AT_ONCE // (k if sparse.issparse(self.rows) else max(k, self.algebra.n_features)), 1
+        )
+        for start in range(0, len(self.data), step):
+            chunk = slice(start, start + step)
+            yield chunk, self.algebra.features(self.rows if step >= len(self.data) else self.rows[chunk])
+
+    def statistics(self, labels: Array, k: int) -> tuple[Array, Array]:
+        """Of labelled rows, with the power applied. Rows labelled -1 are left out."""
+        stats, power = np.zeros((self.algebra.n_features, k)), self.family.likelihood_power
+        for chunk, features in self._chunks(1):
+            rows = np.flatnonzero(labels[chunk] >= 0)
+            members = sparse.csr_array(
+                (np.full(len(rows), power), (labels[chunk][rows], rows)), (k, features.shape[0])
+            )
+            sums = members @ features
+            stats += (sums.toarray() if sparse.issparse(sums) else sums).T
+        return stats, power * np.bincount(labels[labels >= 0], minlength=k)
+
+    def fit(self, labels: Array, k: int, maximum_likelihood: bool = False, steps: int | None = None) -> Any:
+        """The parameters that fit labelled rows best."""
+        stats, sizes = self.statistics(labels, k)
+        parameters = self.algebra.maximise(stats, sizes, None, maximum_likelihood)
+        for _ in range(min(self.family.steps_to_settle, steps or self.family.steps_to_settle) - 1):
+            parameters = self.algebra.maximise(stats, sizes, parameters, maximum_likelihood)
+        return parameters
+
+    def draw(self, labels: Array, k: int, rng: np.random.Generator) -> Any:
+        """A conjugate family's parameters from their posterior given labelled rows."""
+        return self.algebra.draw(*self.statistics(labels, k), Random(rng))
+
+    def log_likelihoods(self, parameters: Any, k: int) -> Iterator[Array]:
+        """Chunks of rows x k: log p(row | component), less the rows' constants and without the power."""
+        slopes, offsets = self.algebra.coefficients(parameters)
+        slopes = np.ascontiguousarray(slopes)
+        return (features @ slopes + offsets for _, features in self._chunks(k))

@@ -1,0 +1,23 @@
+"""Plots. Each takes `ax` and returns it; `comparison`, `overview` and `diagnostics` return figures."""
+
+from bayesmix.plots.clusters import co_clustering, density, simplex, top_features
+from bayesmix.plots.counts import cluster_count, diagnostics, objective, trace
+from bayesmix.plots.curves import criteria, held_out, sensitivity, study
+from bayesmix.plots.figures import comparison, overview
+
+__all__ = [
+    "cluster_count",
+    "co_clustering",
+    "comparison",
+    "criteria",
+    "density",
+    "diagnostics",
+    "held_out",
+    "objective",
+    "overview",
+    "sensitivity",
+    "simplex",
+    "study",
+    "top_features",
+    "trace",
+]

@@ -1,0 +1,114 @@
+"""What the clusters look like."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesmix.data.dataset import spread_out
+from bayesmix.families.base import WordCounts
+from bayesmix.families.gaussian import Gaussian
+from bayesmix.plots import style
+from bayesmix.support.checks import InputError, whole
+
+_MOST_POINTS = 5000
+
+
+def co_clustering(posterior: Any, ax: Any = None, *, rows: int = 500) -> Any:
+    """P(two rows share a cluster), for up to `rows` evenly spaced rows sorted by cluster and certainty."""
+    order = np.lexsort((-posterior.certainty, posterior.labels))
+    chosen = order[spread_out(len(order), whole("rows", rows))]
+    label = "rows, by cluster" + f" ({len(chosen):,} of {len(order):,})" * (len(chosen) < len(order))
+    ax = style.axes(ax, label)
+    image = ax.imshow(posterior.co_clustering(chosen), "Blues", vmin=0, vmax=1, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="P(same cluster)", shrink=0.8)
+    ax.spines[:].set_visible(True)
+    ax.set(xticks=[], yticks=[])
+    return style.titled(ax, "Co-clustering", posterior)
+
+
+def top_features(result: Any, ax: Any = None, *, clusters: int = 12, n: int = 5) -> Any:
+    """The largest clusters' sizes, each with its leading features."""
+    names = result.top_features(n)
+    sizes = np.bincount(result.labels, minlength=len(names))
+    shown = np.argsort(-sizes, kind="stable")[: min(whole("clusters", clusters), np.count_nonzero(sizes))]
+    ax = style.axes(ax, "rows", "cluster")
+    ax.barh(range(len(shown)), sizes[shown], 0.8, color=style.SKY, alpha=0.45)
+    for place, cluster in enumerate(shown):
+        words = "  ".join(style.literal(name, 16) for name in names.iloc[cluster])
+        ax.annotate(
+            words, (0, place), (4, 0), textcoords="offset points", va="center", fontsize=9, clip_on=True
+        )
+    ax.set(yticks=range(len(shown)), yticklabels=shown, ylim=(len(shown) - 0.5, -0.5))
+    return style.titled(ax, f"Top features: {len(shown)} of {np.count_nonzero(sizes)} clusters", result)
+
+
+def _points(result: Any) -> tuple[Any, list[str]]:
+    chosen = spread_out(len(result.data), _MOST_POINTS)
+    labels = result.labels[spread_out(result.n, len(result.data))][chosen]
+    return result.data.take(chosen).dense(), [style.colour(label) for label in labels]
+
+
+def density(result: Any, ax: Any = None) -> Any:
+    """A Gaussian mixture's predictive density in one or two dimensions.
+
+    A posterior's band spans 90% of the densities that its partitions predict; in two dimensions it
+    is drawn around the outermost contour.
+    """
+    if not isinstance(result.model.family, Gaussian) or result.data.width > 2:
+        raise InputError("the density plot is for a Gaussian mixture of one or two columns")
+    (points, colours), names = _points(result), [style.literal(name) for name in result.data.columns]
+    margins = 0.15 * np.maximum(np.ptp(points, axis=0), 1e-9)
+    ticks = np.linspace(
+        points.min(axis=0) - margins, points.max(axis=0) + margins, 300 if len(names) == 1 else 70
+    ).T
+    mesh = np.meshgrid(*ticks)
+    grid, is_sampled = (
+        np.stack([each.ravel() for each in mesh], axis=1),
+        hasattr(result, "log_predictive_draws"),
+    )
+    drawn = np.exp(result.log_predictive_draws(grid) if is_sampled else result.log_predictive(grid)[None])
+    mean, low, high = (
+        each.reshape(mesh[0].shape)
+        for each in (drawn.mean(axis=0), *np.quantile(drawn, [0.05, 0.95], axis=0))
+    )
+    ax = style.axes(ax, *[*names, "density"][:2])
+    if len(names) == 1:
+        ax.hist(points[:, 0], int(np.clip(4 * np.sqrt(len(points)), 10, 100)), density=True, color="#DDDDDD")
+        ax.fill_between(ticks[0], low, high, color=style.BLUE, alpha=0.25, linewidth=0)
+        ax.plot(ticks[0], mean, color=style.BLUE)
+        ax.scatter(points[:, 0], np.zeros(len(points)), 60, colours, "|", clip_on=False)
+    else:
+        falling = np.sort(mean.ravel())[::-1]
+        levels = np.unique(falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.8, 0.5])])
+        if is_sampled:
+            ax.contourf(
+                *mesh,
+                np.minimum(high - levels[0], levels[0] - low),
+                [0, np.inf],
+                colors=style.BLUE,
+                alpha=0.2,
+            )
+        ax.scatter(*points.T, 8, colours, linewidths=0)
+        ax.contour(*mesh, mean, levels, colors="black", linewidths=0.7)
+    return style.titled(ax, "Predictive density", result)
+
+
+def simplex(result: Any, ax: Any = None) -> Any:
+    """Rows' word proportions, and the clusters' as crosses, for a vocabulary of three words."""
+    if not isinstance(result.model.family, WordCounts) or result.data.width != 3:
+        raise InputError("the simplex plot is for counts of exactly three words")
+    (counts, colours), ax = _points(result), style.axes(ax)
+    corners, has_words = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]]), counts.sum(axis=1) > 0
+    ax.fill(*corners.T, facecolor="none", edgecolor=style.GREY)
+    shares = counts[has_words] / counts[has_words].sum(axis=1, keepdims=True)
+    ax.scatter(*(shares @ corners).T, 22, np.array(colours)[has_words], alpha=0.6, linewidths=0)
+    occupied = np.unique(result.labels)
+    centres = result.model.family.means(result.components)[occupied] @ corners
+    ax.scatter(*centres.T, 110, [style.colour(label) for label in occupied], "X", edgecolors="black")
+    for corner, name, shift in zip(corners, result.data.columns, (-12, -12, 8), strict=True):
+        ax.annotate(
+            style.literal(name), corner, (0, shift), textcoords="offset points", ha="center", va="center"
+        )
+    ax.set(aspect="equal", xlim=(-0.08, 1.08), ylim=(-0.08, 0.95))
+    ax.set_axis_off()
+    return style.titled(ax, "Word proportions", result)

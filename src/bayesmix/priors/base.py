@@ -1,0 +1,195 @@
+"""What the engines ask of a prior on partitions."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.priors import hyperprior
+from bayesmix.support.arrays import Array
+from bayesmix.support.checks import whole
+from bayesmix.support.declared import Declared
+from bayesmix.support.jit import compiled, entry_point
+
+MOST_COMPONENTS = 100_000
+
+
+class Law(NamedTuple):
+    """A prior on the partitions of n rows, in the one form that the collapsed sampler needs.
+
+    A row joins a cluster of m others with weight m + offset, and opens a new one beside K others
+    with weight exp(log_open[K]). A learned alpha means weights alpha - offset * K for opening.
+    """
+
+    offset: float
+    log_rising: Array  # [m]: log of the join weights' product for a cluster of m rows
+    log_open: Array  # [K]
+    log_single: Array  # (1,): log probability of one cluster, less its log_rising
+    alpha: Array  # (1,): NaN where the prior has none
+    alpha_prior: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Prior(Declared):
+    """A prior gives `law` for the collapsed sampler, and the weight methods for blocked Gibbs and EM."""
+
+    #: Whether components have an order that the weights depend on.
+    is_ordered: ClassVar[bool] = False
+
+    @property
+    def n_components(self) -> int | None:
+        """The length of the weight vector, where the prior states one."""
+        return None
+
+    @property
+    def most_clusters(self) -> float:
+        return math.inf
+
+    @property
+    def free_weights(self) -> bool:
+        return True
+
+    def refusal(self, engine: str) -> str | None:
+        """Why an engine ("collapsed", "blocked" or "em") cannot fit this prior, if it cannot."""
+        return None
+
+    def resolve(self) -> Self:
+        return self
+
+    def hyperparameter(self) -> Any:
+        """alpha, as a number or its prior; NaN where there is none."""
+        return getattr(self, "alpha", math.nan)
+
+    def join_offset(self) -> float:
+        raise NotImplementedError
+
+    def log_partition_factors(self, n: int, most: int, alpha: float) -> Array:
+        """log V(n, K) for K = 1..most, where p(partition) = V(n, K) prod exp(log_rising[size])."""
+        raise NotImplementedError
+
+    def law(self, n: int, most: int, alpha: float | None = None) -> Law:
+        """The law for n rows, tabulated for up to `most` clusters."""
+        alpha = hyperprior.quantile(self.hyperparameter()) if alpha is None else alpha
+        offset, factors = self.join_offset(), self.log_partition_factors(n, most + 1, alpha)
+        log_rising = np.concatenate([[0.0, 0.0], np.cumsum(np.log(np.arange(1, n + 1) + offset))])
+        possible = factors[1:] > -np.inf
+        log_open = np.concatenate([[0.0], np.where(possible, factors[1:], -np.inf)])
+        log_open[1:][possible] -= factors[:-1][possible]
+        prior = hyperprior.terms(self.hyperparameter())
+        return Law(float(offset), log_rising, log_open, factors[:1].copy(), np.array([alpha]), prior)
+
+    def log_partition(self, sizes: Array, alpha: float | None = None) -> float:
+        """log p(partition) for clusters of the given sizes."""
+        from scipy.special import gammaln
+
+        sizes, offset = sizes[sizes > 0], self.join_offset()
+        alpha = hyperprior.quantile(self.hyperparameter()) if alpha is None else alpha
+        factor = self.log_partition_factors(int(sizes.sum()), len(sizes), alpha)[-1]
+        return float(factor + np.sum(gammaln(sizes + offset) - gammaln(1 + offset)))
+
+    def cluster_count(self, n: int) -> pd.Series:
+        """The prior probability of k occupied clusters among n rows, indexed by k."""
+        n, alpha = whole("n", n), self.hyperparameter()
+        nodes = (np.arange(256) + 0.5) / 256 if hyperprior.is_learned(alpha) else [0.5]
+        alphas = [hyperprior.quantile(alpha, node) for node in nodes]
+        most = min(n, 64)
+        while True:
+            stirling = np.full(most + 1, -np.inf)
+            _log_stirling(stirling, n, float(self.join_offset()))
+            laws = [np.exp(self.log_partition_factors(n, most, each) + stirling[1:]) for each in alphas]
+            probabilities = np.mean(laws, axis=0)
+            # The tail that a learned alpha adds is long, and below the quadrature's own error.
+            if most == n or probabilities.sum() > 1 - (1e-7 if len(alphas) == 1 else 1e-3):
+                break
+            most = min(n, 4 * most)
+        series = pd.Series(probabilities, pd.RangeIndex(1, most + 1, name="k"), name="probability")
+        return series.loc[: series.index[series > 1e-300][-1]]
+
+    def draw_labels(self, n: int, rng: np.random.Generator) -> Array:
+        """The components of n rows, drawn from the prior."""
+        raise NotImplementedError
+
+    def mode(self, sizes: Array, maximum_likelihood: bool) -> Array:
+        """The weights that EM's M-step gives for components of these (expected) sizes."""
+        raise NotImplementedError
+
+    def log_prior(self, weights: Array) -> float:
+        """The log-density of the weights, in log-ratio coordinates."""
+        raise NotImplementedError
+
+    def gibbs(
+        self, sizes: Array, order: Array, alpha: float, rng: np.random.Generator
+    ) -> tuple[Array, float]:
+        """Draw log weights and alpha given the sizes. `order`, the components' order, changes in place."""
+        raise NotImplementedError
+
+    def sites(self) -> Any:
+        """Sample the weights inside a NumPyro program."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_program(cls, program: Any) -> "Prior | None":
+        """The prior that a traced program seems to declare (see `model.program.Program`)."""
+        return None
+
+
+def two_parameter_factors(n: int, most: int, alpha: float, discount: float) -> Array:
+    """Pitman's V(n, K), which covers the DP, Pitman-Yor and, with a negative discount, finite mixtures."""
+    openings = np.maximum(alpha + discount * np.arange(1, most), 0.0)
+    with np.errstate(divide="ignore"):
+        return (
+            np.concatenate([[0.0], np.cumsum(np.log(openings))])
+            + math.lgamma(alpha + 1)
+            - math.lgamma(alpha + n)
+        )
+
+
+class _Seating(NamedTuple):
+    n: int
+    clusters: int
+    offset: float
+
+
+@hyperprior.log_likelihood.register(_Seating)
+def _seating_likelihood(seating: _Seating, alpha: float) -> float:
+    value = math.lgamma(alpha + 1.0) - math.lgamma(alpha + seating.n)
+    for k in range(1, seating.clusters):
+        value += math.log(alpha - seating.offset * k)
+    return value
+
+
+@compiled
+def update_alpha(law: Law, n: int, clusters: int, rng: np.random.Generator) -> None:
+    """Draw a learned alpha given the number of clusters, and tabulate the law again."""
+    if len(law.alpha_prior) == 0:
+        return
+    alpha = hyperprior.slice_step(_Seating(n, clusters, law.offset), law.alpha_prior, law.alpha[0], rng)
+    law.alpha[0] = alpha
+    law.log_single[0] = math.lgamma(alpha + 1.0) - math.lgamma(alpha + n)
+    for k in range(1, len(law.log_open)):
+        law.log_open[k] = math.log(alpha - law.offset * k)
+
+
+@entry_point
+def _log_stirling(out: Array, n: int, offset: float) -> None:
+    """out[K] = log of the sum, over partitions of n rows into K clusters, of their join weights.
+
+    The recurrence runs on ratios of neighbouring terms, which neither overflow nor need a logarithm.
+    """
+    most, log_first = len(out) - 1, 0.0
+    for k in range(most + 1):
+        out[k] = 0.0
+    for m in range(1, n):
+        below = m + offset  # by how much the term for one cluster fewer grew
+        log_first += math.log(below)
+        for k in range(2, min(m, most) + 1):
+            growth = m + k * offset + 1.0 / out[k]
+            out[k] *= growth / below
+            below = growth
+        if m < most:
+            out[m + 1] = 1.0 / below
+    out[1] = log_first
+    for k in range(2, most + 1):
+        out[k] = out[k - 1] + math.log(out[k])

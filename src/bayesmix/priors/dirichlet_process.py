@@ -1,0 +1,48 @@
+"""The Dirichlet process."""
+
+import dataclasses
+import math
+from typing import Any
+
+from bayesmix.priors.base import Prior
+from bayesmix.priors.sticks import StickBreaking, claim_sticks
+from bayesmix.support import checks
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class DirichletProcess(StickBreaking):
+    """alpha: a number, or a NumPyro distribution to learn it under.
+
+    truncation: the number of components in blocked Gibbs, EM and the NumPyro program. The engines
+        size it from the posterior if it is unset. The collapsed sampler needs none.
+    """
+
+    alpha: Any = 1.0
+    truncation: int | None = None
+
+    @classmethod
+    def from_program(cls, program: Any) -> Prior | None:
+        found = claim_sticks(program)
+        return cls(found[0], program.k) if found and found[1] == 0 else None
+
+
+def alpha_for(expected_clusters: float, n: int, discount: float = 0.0) -> float:
+    """The alpha under which n rows fall into `expected_clusters` clusters on average."""
+    import numpy as np
+    from scipy import optimize
+
+    n, target = checks.whole("n", n, 2), checks.real("expected_clusters", expected_clusters)
+    if discount != 0:
+        discount = checks.probability("discount", discount)
+
+    def expected(log_alpha: float) -> float:
+        alpha, seated = math.exp(log_alpha), np.arange(1, n)
+        if discount == 0:
+            return 1 + float(np.sum(alpha / (alpha + seated)))
+        return 1 + (alpha / discount + 1) * math.expm1(np.sum(np.log1p(discount / (alpha + seated))))
+
+    if not expected(-30) < target < expected(30):
+        raise checks.InputError(
+            f"expected_clusters must lie between {expected(-30):.4g} and {n:,}, not {target:g}"
+        )
+    return math.exp(optimize.brentq(lambda log_alpha: expected(log_alpha) - target, -30, 30))

@@ -1,0 +1,179 @@
+"""The result of `fit_em`."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.families.overdispersed import OverdispersedMultinomial
+from bayesmix.model.encoded import Encoded
+from bayesmix.results.base import MixtureResult, agreement
+from bayesmix.results.summary import Summary
+from bayesmix.support import checks
+from bayesmix.support.arrays import LOG_TINY, Array, log_sum_rows
+from bayesmix.support.checks import InputError
+
+
+class Step(NamedTuple):
+    weights: Array
+    components: Any
+    responsibilities: Array  # under these parameters: what the next step starts from
+    objective: float
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class EMFit(MixtureResult):
+    """A point estimate.
+
+    objective: after each iteration of the best restart; with `max_iter=0`, the start's one value.
+    restart_objectives: the same for every restart. sizes: each component's expected rows.
+    log_likelihood: with the samplers' constants, and without any power.
+    """
+
+    estimate: str
+    assignments: str
+    weights: Array
+    components: Any
+    labels: Array
+    sizes: Array
+    log_likelihood: float
+    complete_log_likelihood: float
+    objective: Array
+    restart_objectives: list[Array]
+    converged: bool
+    n_iter: int
+    steps: list[tuple[Array, Any, float]]
+
+    def _joints(
+        self, data: Dataset, power: float, step: Any = None, floor: float = LOG_TINY
+    ) -> Iterator[Array]:
+        weights, components = step or (self.weights, self.components)
+        family, k = self.model.family, len(weights)
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(weights)
+        parameters = family.parameters(components, k, data.width, floor)
+        return (power * chunk + log_weights for chunk in Encoded(family, data).log_likelihoods(parameters, k))
+
+    def _shares(self, data: Dataset, hard: bool, step: Any = None) -> Array:
+        checks.fits_in_memory(
+            16.0 * len(data) * len(self.weights), "the table of rows x components", "use labels"
+        )
+        joints = self._joints(data, self.model.family.likelihood_power, step)
+        if hard:
+            return (
+                np.concatenate(
+                    [joint.argmax(axis=1)[:, None] == np.arange(len(self.weights)) for joint in joints]
+                )
+                * 1.0
+            )
+        return np.concatenate([np.exp(joint - log_sum_rows(joint)[:, None]) for joint in joints])
+
+    @functools.cached_property
+    def responsibilities(self) -> Array:
+        """Rows x components, under the fitted parameters."""
+        return self._shares(self._whole_data(), self.assignments == "hard")
+
+    @property
+    def history(self) -> list[Step]:
+        """The start, then the state after each step."""
+        if not self.steps:
+            raise InputError("the steps were not kept; pass history=True to fit_em")
+        data, hard = self._whole_data(), self.assignments == "hard"
+        return [Step(*step[:2], self._shares(data, hard, step[:2]), step[2]) for step in self.steps]
+
+    def predict_proba(self, data: Any) -> Array:
+        """New rows x components."""
+        return self._shares(self.model.family.informative(self._new(data), self.data), False)
+
+    def log_predictive(self, data: Any) -> Array:
+        """log p(new row | fitted parameters); -inf for a row that maximum likelihood makes impossible."""
+        new = self._new(data)
+        floors = (LOG_TINY, 2 * LOG_TINY) if self.estimate == "ml" else (LOG_TINY,)
+        values = [
+            np.concatenate([log_sum_rows(each) for each in self._joints(new, 1.0, None, floor)])
+            for floor in floors
+        ]
+        return np.where(values[0] - values[-1] > 1, -np.inf, values[0] + self.model.family.row_constants(new))
+
+    def _salience(self) -> Array:
+        return self.model.family.salience(self.components)
+
+    @property
+    def n_clusters(self) -> int:
+        """Components that are some row's most probable."""
+        return len(np.unique(self.labels))
+
+    @property
+    def n_parameters(self) -> int:
+        """Free parameters. Under stick-breaking only occupied components count."""
+        prior = self.model.prior
+        k = self.n_clusters if prior.is_ordered else len(self.weights)
+        return k * self.model.family.n_parameters(self.data.width) + (k - 1) * prior.free_weights
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return self.n_parameters * math.log(self.n) - 2 * self.log_likelihood
+
+    @property
+    def icl(self) -> float:
+        """BIC with the likelihood of the rows and their most probable labels (Biernacki et al. 2000)."""
+        return self.n_parameters * math.log(self.n) - 2 * self.complete_log_likelihood
+
+    @functools.cached_property
+    def laplace(self) -> float:
+        """For overdispersed components: minus the log evidence, as Holmes, Harris & Quince approximate it."""
+        family = self.model.family
+        if not isinstance(family, OverdispersedMultinomial) or self.estimate != "map":
+            raise InputError("the Laplace evidence is for a MAP fit of OverdispersedMultinomial")
+        shares = self._shares(self._whole_data(), False)
+        log_determinant = family.laplace_log_determinant(self.data, self.components, shares)
+        if self.model.prior.free_weights:
+            log_determinant += np.log(self.n**2 / np.maximum(shares.sum(axis=0)[1:], 1.0)).sum()
+        free = self.components.size + (len(self.weights) - 1) * self.model.prior.free_weights
+        return float(-self.objective[-1] + log_determinant / 2 - free / 2 * math.log(2 * math.pi))
+
+    @property
+    def truncation_binds(self) -> bool:
+        return self.model.prior.is_ordered and self.n_clusters == len(self.weights)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of this fit should know."""
+        stopped = f"NOT CONVERGED: EM stopped after {self.n_iter} iterations, as max_iter asks."
+        notes = [*([] if self.converged else [stopped]), *self._model_notes()]
+        if self.truncation_binds:
+            notes.append(f"The truncation binds: all {len(self.weights)} components are occupied. Raise it.")
+        return notes
+
+    def summary(self) -> Summary:
+        has_laplace = (
+            not self.model.family.is_conjugate and self.estimate == "map" and len(self.data) == self.n
+        )
+        facts = {
+            "model": repr(self.model),
+            "data": self._data_fact(),
+            "run": f"best of {len(self.restart_objectives)} starts, {self.n_iter} iterations",
+            "seed": self.seed,
+            "converged": self.converged,
+            "occupied K": self.n_clusters,
+            "log-likelihood": self.log_likelihood,
+            "objective": float(self.objective[-1]),
+            "AIC": self.aic,
+            "BIC": self.bic,
+            "ICL": self.icl,
+            **({"Laplace": self.laplace} if has_laplace else {}),
+            **agreement(self.data.labels, self.labels),
+        }
+        sizes = np.bincount(self.labels, minlength=len(self.weights))
+        table = pd.DataFrame({"size": sizes, "weight": self.weights, **self._described(self.components)})
+        title = f"{'MAP' if self.estimate == 'map' else 'Maximum-likelihood'} fit by {self.assignments} EM"
+        return Summary(title, facts, self.notes, {"Clusters": table.rename_axis("cluster")})

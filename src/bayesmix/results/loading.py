@@ -1,0 +1,31 @@
+"""Reading a saved result."""
+
+import os
+from typing import Any
+
+from bayesmix.model import naming  # noqa: F401  (defines the built-in families and priors)
+from bayesmix.results import storage
+from bayesmix.results.em_fit import EMFit
+from bayesmix.results.posterior import Posterior
+from bayesmix.results.sampled import Sampled
+from bayesmix.results.topics import LDAPosterior, PLSAFit
+from bayesmix.support.checks import InputError
+
+_KINDS = {kind.__name__: kind for kind in (Posterior, EMFit, PLSAFit, LDAPosterior)}
+
+
+def load_even_if_empty(path: str | os.PathLike[str]) -> Any:
+    kind, fields = storage.read(path)
+    if kind not in _KINDS:
+        raise InputError(f"{path} is damaged: it claims to hold a {kind!r}")
+    return _KINDS[kind](**fields)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The result that `save`, or a checkpoint, wrote. It predicts and extends as the original would."""
+    result = load_even_if_empty(path)
+    if isinstance(result, Sampled) and result.run.drawn <= result.run.discarded:
+        raise InputError(
+            f"{path} is a checkpoint from warm-up, with no draws; repeat the call that made it to resume"
+        )
+    return result

@@ -1,0 +1,144 @@
+"""What the results of all samplers have in common: draws, a verdict, and a way to go on."""
+
+import dataclasses
+import functools
+import os
+import time
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.inference.chain import Sampler
+from bayesmix.inference.driver import Run, drive
+from bayesmix.inference.verdict import Verdict
+from bayesmix.results import arviz_adapter
+from bayesmix.results.base import Result
+from bayesmix.support import progress as progress_bars
+from bayesmix.support.arrays import Array
+from bayesmix.support.checks import ConvergenceWarning, fits_in_memory, whole
+
+CHECKPOINT_SECONDS = 20.0
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Sampled(Result):
+    run: Run
+    request: str = ""  # a fingerprint of the call, by which a checkpoint knows its own
+
+    def _sampler(self) -> Sampler:
+        raise NotImplementedError
+
+    def _traced(self) -> list[str]:
+        """The quantities that the verdict rests on."""
+        raise NotImplementedError
+
+    def _judge(self) -> Verdict:
+        raise NotImplementedError
+
+    @property
+    def interrupted(self) -> bool:
+        return not self.run.is_finished
+
+    @property
+    def draws(self) -> dict[str, Array]:
+        """Chains x draws of each traced quantity."""
+        traces = self.run.traces()
+        return {name: traces[name].astype(int if name == "n_clusters" else float) for name in self._traced()}
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return self._judge()
+
+    @property
+    def converged(self) -> bool:
+        return self.verdict.converged
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        return self.verdict.table
+
+    def extend(
+        self, draws: int | None = None, *, threads: int | None = None, progress: bool | None = None
+    ) -> Self:
+        """Add `draws` to every chain, in place, exactly as a longer run would have made them.
+
+        Without `draws`, finish an interrupted run, or go on until converged with another budget.
+        """
+        run = self.run
+        if draws is not None:
+            run.draws, run.is_draws_stated = run.drawn + whole("draws", draws), True
+        elif run.is_finished:
+            run.is_draws_stated, run.budget = (
+                False,
+                2 * max(run.budget, np.mean([each.work for each in run.chains])),
+            )
+        run.is_finished = False
+        self._advance(self._sampler(), threads, progress)
+        return self
+
+    def _advance(
+        self,
+        sampler: Sampler,
+        threads: int | None,
+        progress: bool | None,
+        client: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> None:
+        run, saved = self.run, time.monotonic()
+        fits_in_memory(160.0 * len(run.chains) * run.draws, f"{run.draws:,} draws a chain", "ask for fewer")
+        began = saved - self.seconds
+
+        def save_if_due(seconds: float = CHECKPOINT_SECONDS) -> None:
+            nonlocal saved
+            self.seconds = time.monotonic() - began
+            if checkpoint is not None and time.monotonic() - saved >= seconds:
+                self.save(checkpoint, overwrite=True)
+                saved = time.monotonic()
+
+        def is_converged() -> bool:
+            self._forget()
+            return self.converged
+
+        try:
+            with progress_bars.reporting("sweeps", progress) as report:
+                drive(sampler, run, is_converged, report, threads, client, save_if_due)
+        except KeyboardInterrupt:
+            if run.drawn <= run.discarded:
+                raise
+            warnings.warn(
+                f"interrupted; the {run.drawn:,} draws a chain so far are kept", ConvergenceWarning, 4
+            )
+        finally:
+            save_if_due(0.0)
+        if self.__dict__.get("_judged_at") != (run.discarded, run.drawn):
+            self._forget()
+        if not self.converged:
+            warnings.warn(f"{self.verdict.sentence} extend() samples on.", ConvergenceWarning, 4)
+
+    def _forget(self) -> None:
+        """Drop what was worked out from fewer draws."""
+        for name in list(self.__dict__):
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                del self.__dict__[name]
+        self._judged_at = self.run.discarded, self.run.drawn
+
+    def _run_fact(self) -> str:
+        run = self.run
+        kept = f"{len(run.chains)} chains x {run.drawn - run.discarded:,} draws"
+        return f"{kept} after {run.warmup + run.discarded:,} of warm-up{', interrupted' * self.interrupted}"
+
+    def _arviz_groups(self, at: Array = None) -> dict[str, Any]:
+        if self.run.drawn <= self.run.discarded:
+            return {}
+        draws = self.draws
+        at = np.arange(draws["lp"].shape[1]) if at is None else at
+        draws = {name: values[:, at] for name, values in draws.items()}
+        attributes = {
+            "converged": int(self.converged),
+            "verdict": self.verdict.sentence,
+            "seed": str(self.seed),
+        }
+        statistics = arviz_adapter.group({"lp": draws.pop("lp")}, at, attributes)
+        return {"posterior": arviz_adapter.group(draws, at, attributes), "sample_stats": statistics}

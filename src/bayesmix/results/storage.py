@@ -1,0 +1,172 @@
+"""The saved-run format: one netCDF file, with no pickle.
+
+ArviZ's groups come first. The group `bayesmix` holds named arrays, and everything else as UTF-8
+JSON in the array `json`. The root's attributes give the format version and a checksum.
+"""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.inference.chain import Chain, Position
+from bayesmix.inference.driver import Run
+from bayesmix.support.arrays import Array
+from bayesmix.support.checks import InputError
+from bayesmix.support.declared import Declared, from_plain, to_plain
+from bayesmix.support.files import replacing
+
+FORMAT_VERSION = 1
+_RECORDS = {kind.__name__: kind for kind in (Dataset, Run, Chain, Position)}
+_PACKAGES = ("bayesmix", "numpy", "scipy", "numba", "jax", "numpyro", "arviz", "scikit-learn")
+
+
+def package_versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+
+
+def _pack(value: Any, arrays: dict[str, Array]) -> Any:
+    """A value as JSON. Its numeric arrays go to `arrays`, and leave their names behind."""
+    if isinstance(value, Declared):
+        return {"declared": to_plain(value)}
+    if type(value).__name__ in _RECORDS:
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"record": [type(value).__name__, _pack(fields, arrays)]}
+    if sparse.issparse(value):
+        return {"csr": _pack([value.data, value.indices, value.indptr, value.shape], arrays)}
+    if isinstance(value, pd.RangeIndex):
+        return {"range": [value.start, value.stop, value.step, value.name]}
+    if isinstance(value, pd.Index):
+        is_dates = isinstance(value, pd.DatetimeIndex)
+        return {
+            "index": _pack(
+                [
+                    np.asarray(value.astype(str) if is_dates else value),
+                    value.name,
+                    str(value.dtype) if is_dates else None,
+                ],
+                arrays,
+            )
+        }
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "iuf" or value.size == 0:
+            items = [
+                each if isinstance(each, str | int | float | None) else str(each)
+                for each in value.ravel().tolist()
+            ]
+            return {"items": [items, value.shape, "O" if value.dtype.kind in "OMm" else value.dtype.str]}
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, dict):
+        return {"dict": {name: _pack(each, arrays) for name, each in value.items()}}
+    if isinstance(value, list | tuple):
+        return {"list" if isinstance(value, list) else "tuple": [_pack(each, arrays) for each in value]}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpack(packed: Any, arrays: dict[str, Array]) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    ((tag, content),) = packed.items()
+    match tag:
+        case "declared":
+            return from_plain(content)
+        case "record":
+            return _RECORDS[content[0]](**_unpack(content[1], arrays))
+        case "csr":
+            *parts, shape = _unpack(content, arrays)
+            matrix = sparse.csr_array(tuple(parts), shape)
+            matrix.check_format()
+            return matrix
+        case "range":
+            return pd.RangeIndex(*content[:3], name=content[3])
+        case "index":
+            values, name, dtype = _unpack(content, arrays)
+            return pd.Index(values, dtype, name=name)
+        case "items":
+            return np.array(content[0], content[2]).reshape(content[1])
+        case "array":
+            return arrays[content]
+        case "dict":
+            return {name: _unpack(each, arrays) for name, each in content.items()}
+    return {"list": list, "tuple": tuple}[tag](_unpack(each, arrays) for each in content)
+
+
+def _as_arrays(value: Any) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    arrays["json"] = np.frombuffer(json.dumps(_pack(value, arrays)).encode(), np.uint8)
+    return arrays
+
+
+def _checksum(arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(f"{name}{arrays[name].shape}".encode())
+        digest.update(np.ascontiguousarray(arrays[name], arrays[name].dtype.newbyteorder("<")))
+    return digest.hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """Equal for values that would be saved alike."""
+    return _checksum(_as_arrays(value))
+
+
+def write(
+    path: str | os.PathLike[str], kind: str, fields: dict[str, Any], groups: dict[str, Any], overwrite: bool
+) -> None:
+    import xarray as xr
+
+    arrays = _as_arrays(fields)
+    own = xr.Dataset(
+        {name: ([f"{name}_{axis}" for axis in range(each.ndim)], each) for name, each in arrays.items()}
+    )
+    attributes = {
+        "bayesmix_format": FORMAT_VERSION,
+        "bayesmix_result": kind,
+        "bayesmix_sha256": _checksum(arrays),
+    }
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups, "bayesmix": own})
+    encoding = {name: {"_FillValue": None} for name in arrays}
+    with replacing(path, overwrite) as temporary:
+        tree.to_netcdf(temporary, engine="h5netcdf", encoding={"/bayesmix": encoding})
+
+
+def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
+    """The kind of result in a file, and its fields."""
+    import h5py
+
+    path = Path(path).expanduser()
+    with path.open("rb") as opened:
+        try:
+            with h5py.File(opened) as file:
+                version, kind, checksum = (
+                    file.attrs.get(f"bayesmix_{name}") for name in ("format", "result", "sha256")
+                )
+                version = None if version is None else int(np.squeeze(version))
+                group = file["bayesmix"] if version == FORMAT_VERSION else {}
+                arrays = {name: group[name][()] for name in group if "_" not in name}
+        except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged, or is not a saved run: it cannot be read as netCDF"
+            ) from error
+    if version is None:
+        raise InputError(f"{path} was not saved by bayesmix")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, newer than this release's {FORMAT_VERSION}; upgrade bayesmix"
+        )
+    if _checksum(arrays) != _text(checksum):
+        raise InputError(f"{path} is damaged: its contents do not match their checksum")
+    return _text(kind), _unpack(json.loads(arrays["json"].tobytes()), arrays)
+
+
+def _text(attribute: Any) -> str:
+    return attribute.decode(errors="replace") if isinstance(attribute, bytes) else str(attribute)

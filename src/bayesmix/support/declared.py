@@ -1,0 +1,106 @@
+"""Frozen descriptions of models, which print as they were written and save as plain data."""
+
+import ast
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bayesmix.support.checks import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Declared:
+    _kinds: ClassVar[dict[str, type["Declared"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Declared._kinds[cls.__name__] = cls
+
+    @staticmethod
+    def kinds_of(base: type) -> list[Any]:
+        """Every subclass defined so far, by name."""
+        return [kind for _, kind in sorted(Declared._kinds.items()) if issubclass(kind, base)]
+
+    def _set(self, **values: Any) -> None:
+        """Store checked values, from `__post_init__`."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        shown = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr)
+        arguments = ", ".join(f"{name}={brief(value)}" for name, value in shown if value is not None)
+        return f"{type(self).__name__}({arguments})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Declared) and to_plain(self) == to_plain(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+def brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        if value.size > 6:
+            return f"<{' x '.join(map(str, value.shape))} values, {value.min():.4g} to {value.max():.4g}>"
+        return f"[{', '.join(map(brief, value))}]" if value.ndim else brief(value.item())
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+def to_plain(value: Any) -> Any:
+    """A description as lists, dictionaries and numbers, ready for JSON."""
+    if isinstance(value, Declared):
+        fields = {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {"kind": type(value).__name__, **fields}
+    if isinstance(value, dict):
+        return {name: to_plain(each) for name, each in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def from_plain(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    fields = {name: from_plain(each) for name, each in value.items() if name != "kind"}
+    if "kind" not in value:
+        return fields
+    if value["kind"] not in Declared._kinds:
+        raise InputError(
+            f"{value['kind']!r} is not a known family or prior; import the module that defines it"
+        )
+    try:
+        return Declared._kinds[value["kind"]](**fields)
+    except TypeError as error:
+        raise InputError(f"{value['kind']}: {error}") from error
+
+
+def parse(text: str, short_names: dict[str, str]) -> Any:
+    """A description written as in Python, such as "DirichletProcess(alpha=Gamma(1, 1))". Nothing is run."""
+
+    def build(node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            node = ast.Call(node, [], [])
+        if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+            return ast.literal_eval(node)
+        name = short_names.get(node.func.id.lower(), node.func.id)
+        arguments, keywords = (
+            [build(each) for each in node.args],
+            {each.arg or "": build(each.value) for each in node.keywords},
+        )
+        if name in Declared._kinds:
+            return Declared._kinds[name](*arguments, **keywords)
+        from numpyro import distributions
+
+        if not name[0].isupper() or not hasattr(distributions, name):
+            raise InputError(
+                f"{name!r} is not a family, a prior or a distribution; try {', '.join(short_names)}"
+            )
+        return getattr(distributions, name)(*arguments, **keywords)
+
+    try:
+        return build(ast.parse(text.strip(), mode="eval").body)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, TypeError) as error:
+        raise InputError(f"cannot read {text!r}: {error}") from error

@@ -1,0 +1,207 @@
+"""Eight doubles at a time inside Numba kernels.
+
+LLVM's own vectoriser gives up on loops as short as a handful of clusters and never vectorises
+`exp` or `log`. These are plain LLVM vector types, so they compile for any processor.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 8
+_INT32 = ir.IntType(32)
+_DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
+
+
+class _LanesType(types.Type):
+    pass
+
+
+Lanes = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _DOUBLES)
+
+
+def padded(size: int) -> int:
+    """The least multiple of WIDTH that is at least `size`."""
+    return -(-size // WIDTH) * WIDTH
+
+
+def _constant(value: float, kind: Any = _DOUBLES) -> Any:
+    return ir.Constant(kind, [value] * WIDTH)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, WIDTH), order))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    signature = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
+    return builder.call(function, vectors)
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """Estrin's scheme, whose chain of dependent operations is shorter than Horner's."""
+    terms = [_constant(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [_call(builder, "fmuladd", high, x, low) for low, high in pairs] + terms[len(terms) & ~1 :]
+        x = builder.fmul(x, x)
+    return terms[0]
+
+
+def _lanewise(result: Any, emit: Callable[..., Any], arity: int) -> Any:
+    """An intrinsic over lanes, in which a number stands for eight copies of itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vectors = []
+        for kind, value in zip(signature.args, values, strict=True):
+            if kind != Lanes:
+                number = context.cast(builder, value, kind, types.float64)
+                first = builder.insert_element(_constant(0.0), number, _INT32(0))
+                value = _shuffle(builder, first, first, [0] * WIDTH)
+            vectors.append(value)
+        return emit(builder, *vectors)
+
+    if arity == 1:
+        return intrinsic(lambda typing, a: (result(a), generate))
+    return intrinsic(lambda typing, a, b: (result(a, b), generate))
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        for step in (4, 2, 1):
+            x = combine(builder, x, _shuffle(builder, x, x, [lane ^ step for lane in range(WIDTH)]))
+        return builder.extract_element(x, _INT32(0))
+
+    return _lanewise(types.float64, emit, 1)
+
+
+def _emit_exp(builder: Any, x: Any) -> Any:
+    """exp(x) to 1e-14 for x <= 0; zero below -700."""
+    shift = _constant(1.5 * 2.0**52)  # adding it rounds to an integer, left in the low bits
+    rounded = _call(builder, "fmuladd", x, _constant(1 / math.log(2)), shift)
+    rest = _call(builder, "fmuladd", builder.fsub(rounded, shift), _constant(-math.log(2)), x)
+    series = _polynomial(builder, rest, [1 / math.factorial(order) for order in range(12)])
+    exponent = builder.shl(builder.bitcast(rounded, _LONGS), _constant(52, _LONGS))
+    value = builder.bitcast(builder.add(builder.bitcast(series, _LONGS), exponent), _DOUBLES)
+    return builder.select(builder.fcmp_ordered(">", x, _constant(-700.0)), value, _constant(0.0))
+
+
+def _emit_log(builder: Any, x: Any) -> Any:
+    """log(x) to 1e-15 for positive normal x, from the series of 2 atanh((m - 1) / (m + 1))."""
+    bits, root_half = builder.bitcast(x, _LONGS), 0x3FE6A09E667F3BCD
+    biased = builder.lshr(
+        builder.add(bits, _constant((1023 << 52) - root_half, _LONGS)), _constant(52, _LONGS)
+    )
+    exponent = builder.shl(builder.sub(biased, _constant(1023, _LONGS)), _constant(52, _LONGS))
+    mantissa = builder.bitcast(builder.sub(bits, exponent), _DOUBLES)
+    as_double = builder.bitcast(builder.or_(biased, _constant(1075 << 52, _LONGS)), _DOUBLES)
+    power = builder.fsub(as_double, _constant(2.0**52 + 1023))
+    ratio = builder.fdiv(builder.fsub(mantissa, _constant(1.0)), builder.fadd(mantissa, _constant(1.0)))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / (2 * order + 1) for order in range(9)])
+    return _call(builder, "fmuladd", power, _constant(math.log(2)), builder.fmul(ratio, series))
+
+
+def _emit_running_sum(builder: Any, x: Any) -> Any:
+    for step in (1, 2):  # within each half, where shuffles are cheap
+        order = [lane - step if lane % 4 >= step else WIDTH for lane in range(WIDTH)]
+        x = builder.fadd(x, _shuffle(builder, x, _constant(0.0), order))
+    return builder.fadd(x, _shuffle(builder, x, _constant(0.0), [WIDTH] * 4 + [3] * 4))
+
+
+def _emit_count_at_most(builder: Any, x: Any, limit: Any) -> Any:
+    flags = builder.bitcast(builder.fcmp_ordered("<=", x, limit), ir.IntType(WIDTH))
+    return builder.zext(builder.ctpop(flags), ir.IntType(64))
+
+
+def _indicator(comparison: str) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        holds = builder.fcmp_ordered(comparison, ir.Constant(_DOUBLES, [float(i) for i in range(WIDTH)]), x)
+        return builder.select(holds, _constant(1.0), _constant(0.0))
+
+    return _lanewise(Lanes, emit, 1)
+
+
+splat = _lanewise(Lanes, lambda builder, x: x, 1)
+exp = _lanewise(Lanes, _emit_exp, 1)
+log = _lanewise(Lanes, _emit_log, 1)
+maximum = _lanewise(Lanes, _larger, 2)
+running_sum = _lanewise(Lanes, _emit_running_sum, 1)
+unit = _indicator("==")  # one in the given lane, if there is such a lane; zero elsewhere
+first = _indicator("<")  # one in that many lanes
+count_at_most = _lanewise(types.int64, _emit_count_at_most, 2)
+last = _lanewise(types.float64, lambda builder, x: builder.extract_element(x, _INT32(WIDTH - 1)), 1)
+largest = _reduction(_larger)
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+
+
+def _define(operators: tuple[Any, Any], instruction: str) -> None:
+    apply = _lanewise(Lanes, lambda builder, a, b: getattr(builder, instruction)(a, b), 2)
+    for each in operators:
+        overload(each, jit_options={"forceinline": True, "_nrt": False})(
+            lambda a, b: (lambda a, b: apply(a, b)) if Lanes in (a, b) else None
+        )
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul, operator.imul), "fmul")
+_define((operator.truediv, operator.itruediv), "fdiv")
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, element: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    offset = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(array.data, [offset]), element.as_pointer())
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any) -> Any:
+    """Eight numbers from a flat offset into a contiguous array, as doubles."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
+        vector = builder.load(_address(context, builder, signature, values, stored), align=4)
+        widen = builder.sitofp if isinstance(array.dtype, types.Integer) else builder.fpext
+        return widen(vector, _DOUBLES)
+
+    return Lanes(array, offset), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Write eight numbers at a flat offset into a contiguous array of doubles."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, _DOUBLES), align=8)
+
+    return (types.void(array, offset, lanes), generate) if array.dtype == types.float64 else None
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line at a flat offset into a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(array, offset), generate

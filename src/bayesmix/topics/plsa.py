@@ -1,0 +1,134 @@
+"""pLSA by EM (Hofmann 1999). One pass over the non-zeros does the E-step and gathers the M-step's sums."""
+
+import concurrent.futures
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from bayesmix.support import lanes
+from bayesmix.support.arrays import Array, pad
+from bayesmix.support.jit import entry_point
+from bayesmix.support.lanes import WIDTH
+
+
+@entry_point
+def _pass(
+    starts: Array,
+    words: Array,
+    weights: Array,
+    mixes: Array,
+    topics: Array,
+    next_mixes: Array,
+    sums: Array,
+    chances: Array,
+) -> float:
+    """Write each document's expected topic counts; add weight / chance * mix to `sums`, unless it is empty."""
+    k, log_likelihood = mixes.shape[1], 0.0
+    for document in range(len(mixes)):
+        start, end, row = starts[document], starts[document + 1], document * k
+        for entry in range(start, end):
+            products, at = lanes.splat(0.0), words[np.uint64(entry)] * k
+            for low in range(0, k, WIDTH):
+                products += lanes.load(mixes, row + low) * lanes.load(topics, at + low)
+            chances[np.uint64(entry - start)] = lanes.total(products)
+        for entry in range(start, end, WIDTH):
+            chance = lanes.maximum(lanes.load(chances, entry - start), 1e-280)
+            weight = lanes.load(weights, entry) * lanes.first(end - entry)
+            log_likelihood += lanes.total(weight * lanes.log(chance))
+            lanes.store(chances, entry - start, weight / chance)
+        for low in range(0, k, WIDTH):
+            mix, counts = lanes.load(mixes, row + low), lanes.splat(0.0)
+            for entry in range(start, end):
+                at, ratio = words[np.uint64(entry)] * k + low, chances[np.uint64(entry - start)]
+                counts += ratio * lanes.load(topics, at)
+                if len(sums):
+                    lanes.store(sums, at, lanes.load(sums, at) + ratio * mix)
+            lanes.store(next_mixes, row + low, counts * mix)
+    return log_likelihood
+
+
+@entry_point
+def _normalise(counts: Array, prior: Array, by_row: bool, totals: Array) -> float:
+    """Turn counts + prior into probabilities, in place. Returns sum(prior * log probability)."""
+    k, log_prior, has_prior = counts.shape[1], lanes.splat(0.0), prior[0] > 1e-100
+    for row in range(len(counts)):
+        total = lanes.splat(0.0)
+        for low in range(0, k if by_row else 0, WIDTH):
+            total += lanes.load(counts, row * k + low) + lanes.load(prior, low)
+        for low in range(0, k, WIDTH):
+            scale = lanes.splat(lanes.total(total)) if by_row else lanes.load(totals, low)
+            values = (lanes.load(counts, row * k + low) + lanes.load(prior, low)) / scale
+            lanes.store(counts, row * k + low, values)
+            if has_prior:
+                log_prior += lanes.load(prior, low) * lanes.log(lanes.maximum(values, 1e-300))
+    return lanes.total(log_prior)
+
+
+@dataclasses.dataclass(frozen=True)
+class Topics:
+    mixes: Array  # documents x k
+    words: Array  # k x words
+    objective: Array
+    log_likelihood: float
+    converged: bool
+
+
+def run(
+    matrix: Any,
+    mixes: Array,
+    words: Array,
+    priors: tuple[float, float],
+    max_iter: int,
+    tol: float,
+    threads: int,
+    fold_in: bool = False,
+) -> Topics:
+    """EM from the given start. `priors` are pseudo-counts for the mixes and the words; zeros give maximum likelihood.
+
+    With `fold_in` the topics stay as they are.
+    """
+    (n, width), k = matrix.shape, len(words)
+    slots, weights = lanes.padded(k), pad(matrix.data.astype(float), matrix.nnz + WIDTH)
+    mixes, topics = pad(mixes, slots, 1), np.ascontiguousarray(pad(words, slots).T)
+    # A trace of prior keeps probabilities out of the subnormal range, where arithmetic is slow.
+    mix_prior, word_prior = (pad(np.full(k, max(prior, 1e-120)), slots) for prior in priors)
+    # Shards follow the data, not the threads, so that sums are always taken in one order.
+    shards = 1 << int(np.log2(np.clip(min(matrix.nnz / (16 * width), matrix.nnz / 50_000), 1, 16)))
+    cuts = [0, *np.searchsorted(matrix.indptr, np.arange(1, shards) * matrix.nnz // shards), n]
+    sums = np.zeros((shards, 0 if fold_in else width, slots))
+    chances, next_mixes = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH)), np.zeros_like(mixes)
+
+    def visit(shard: int) -> float:
+        low, high = cuts[shard], cuts[shard + 1]
+        sums[shard] = 0
+        arrays = (mixes[low:high], topics, next_mixes[low:high], sums[shard], chances[shard])
+        return float(_pass(matrix.indptr[low : high + 1], matrix.indices, weights, *arrays))
+
+    objective: list[float] = []
+    log_prior, least_gain = -np.inf, tol * weights.sum()
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        for step in itertools.count():
+            log_likelihood = sum((pool.map if shards > 1 < threads else map)(visit, range(shards)))
+            objective.append(log_likelihood + log_prior)
+            converged = step > 1 and abs(objective[-1] - objective[-2]) < least_gain
+            if converged or step == max_iter:
+                break
+            mixes, next_mixes = next_mixes, mixes
+            log_prior = _normalise(mixes, mix_prior, True, mix_prior)
+            if not fold_in:
+                for more in sums[1:]:
+                    sums[0] += more
+                topics *= sums[0]
+                totals = np.maximum(np.einsum("wk->k", topics) + width * word_prior, 1e-300)
+                log_prior += _normalise(topics, word_prior, False, totals)
+    return Topics(
+        mixes[:, :k].copy(), topics[:, :k].T.copy(), np.array(objective[1:]), log_likelihood, converged
+    )
+
+
+def fold_in(matrix: Any, words: Array, alpha: float, threads: int) -> Array:
+    """New documents' topic mixes. The steps are fixed, so no document's result depends on the others."""
+    even = np.full((matrix.shape[0], len(words)), 1 / len(words))
+    return run(matrix, even, words, (alpha, 0.0), 100, 0.0, threads, fold_in=True).mixes

@@ -1,0 +1,85 @@
+"""On a real cluster of two processes, on loopback."""
+
+import os
+import signal
+
+import dask.array
+import exact
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import bayesmix as bm
+from bayesmix.inference.shards import Shards
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+MODEL = bm.Mixture(bm.Multinomial(), bm.Finite(3))
+
+
+@pytest.fixture(scope="module")
+def client():
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as connected:
+        yield connected
+
+
+def test_chains_restarts_and_studies_give_the_local_results(client, documents):
+    here, there = (
+        bm.sample(MODEL, documents, warmup=50, draws=300, seed=0, client=each) for each in (None, client)
+    )
+    np.testing.assert_equal(here.draws, there.draws)
+    here, there = (bm.fit_em(MODEL, documents, restarts=3, seed=0, client=each) for each in (None, client))
+    np.testing.assert_allclose(here.components, there.components, rtol=1e-12)
+    study = bm.Study(
+        {"documents": documents}, {"finite": MODEL}, {"gibbs": {"draws": 50}, "em": "em"}, seeds=2
+    )
+    here, there = (study.run(client=each).table.drop(columns="seconds") for each in (None, client))
+    pd.testing.assert_frame_equal(here, there)
+
+
+@pytest.mark.parametrize("family", [bm.Gaussian(), bm.OverdispersedMultinomial()], ids=repr)
+def test_sharded_em_matches_one_machines(client, documents, family):
+    shards, options = (
+        bm.shard(dask.array.from_array(documents.dense(), (40, 2)), client),
+        {"restarts": 1, "max_iter": 8, "seed": 0},
+    )
+    here, there = (bm.fit_em(MODEL.replace(family=family), each, **options) for each in (documents, shards))
+    np.testing.assert_allclose(there.objective, here.objective, rtol=1e-11)
+    np.testing.assert_array_equal(there.labels, here.labels)
+
+
+def test_sharded_blocked_gibbs_matches_enumeration(client):
+    post = exact.quietly(
+        bm.sample, MODEL, bm.shard(exact.AWKWARD, client), chains=2, warmup=10, draws=160, seed=0
+    )
+    joints, numbers = (
+        exact.log_joints(5, exact.multinomial(exact.AWKWARD, 1.0), exact.finite(3, 1.0)),
+        exact.partition_number(post.partitions),
+    )
+    np.testing.assert_allclose(post.draws["lp"], joints[numbers])
+    exact.assert_frequencies(numbers, np.exp(joints) / np.exp(joints).sum(), 0.05)
+
+
+def test_a_worker_killed_midway_changes_nothing(client, documents, monkeypatch):
+    shards, fetch, calls = bm.shard(documents, client, 4), Shards.fetch, []
+
+    def fetch_after_a_kill(self, function, pieces, *rest):
+        calls.append(function)
+        if len(calls) == 6:
+            holder = client.who_has(pieces)[pieces[0].key][0]
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        return fetch(self, function, pieces, *rest)
+
+    monkeypatch.setattr(Shards, "fetch", fetch_after_a_kill)
+    here, there = (
+        bm.fit_em(MODEL, each, restarts=1, max_iter=10, tol=0, seed=0) for each in (documents, shards)
+    )
+    assert len(calls) > 10
+    np.testing.assert_allclose(there.objective, here.objective, rtol=1e-12)

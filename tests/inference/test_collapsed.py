@@ -1,0 +1,217 @@
+"""Each move of the collapsed sampler, against exact answers."""
+
+import exact
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from scipy.special import logsumexp, softmax
+
+import bayesmix as bm
+from bayesmix.inference.collapsed.sampler import CollapsedSampler
+
+MOVES = {
+    "scan": ((0, 0), True),
+    "split-merge alone": ((3, 0), False),
+    "groups": ((1, 6), False),
+    "all": ((1, 1), True),
+}
+
+
+def chain(model, data, shares, scan, draws):
+    sampler, rng = CollapsedSampler(model, bm.Dataset(data), shares, scan), np.random.default_rng(0)
+    return sampler.advance(0, sampler.start(np.zeros(len(data)), 1.0, rng), 100, np.ones(draws, bool))
+
+
+@pytest.mark.parametrize("moves", MOVES)
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_moves_match_enumeration(moves, is_learned):
+    alpha = dist.Gamma(2.0, 1.0) if is_learned else 1.0
+    law = exact.averaged(exact.pitman_yor, stats.gamma(2)) if is_learned else exact.pitman_yor(1.0)
+    batch = chain(
+        bm.Mixture(bm.Multinomial(0.4), bm.DirichletProcess(alpha)), exact.AWKWARD, *MOVES[moves], 60_000
+    )
+    expected = exact.posterior(5, exact.multinomial(exact.AWKWARD, 0.4), law)
+    exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+def test_group_moves_alone_keep_the_posterior():
+    """They cannot reach every partition, so chains start from exact draws."""
+    rng, expected = (
+        np.random.default_rng(0),
+        exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0)),
+    )
+    sampler = CollapsedSampler(bm.Mixture(bm.Multinomial(1.0)), bm.Dataset(exact.FIVE), (0, 100), False)
+    starts = rng.choice(len(expected), 4000, p=expected)
+    positions = (
+        sampler.start(exact.partitions(5)[start], 1.0, own)
+        for start, own in zip(starts, rng.spawn(4000), strict=True)
+    )
+    ends = exact.partition_number(
+        np.array([sampler.advance(0, each, 0, np.ones(1, bool)).partitions[0] for each in positions])
+    )
+    assert np.mean(ends != starts) > 0.2
+    exact.assert_frequencies(ends[None], expected)
+
+
+@pytest.mark.parametrize("moves", ["scan", "split-merge alone"])
+def test_explicit_parameters_match_quadrature(moves):
+    counts = np.array([[40, 0], [9, 2], [0, 0], [0, 14], [2, 2]])
+    batch = chain(bm.Mixture(bm.OverdispersedMultinomial(1.0, 0.5)), counts, *MOVES[moves], 40_000)
+    expected = exact.posterior(5, exact.overdispersed(counts, 1.0, 0.5), exact.pitman_yor(1.0))
+    exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+def test_explicit_parameters_pass_a_joint_distribution_test():
+    """Geweke's test: redrawing the data between sweeps must leave the prior in place."""
+    family, rng, lengths = (
+        bm.OverdispersedMultinomial(2.0, 1.5),
+        np.random.default_rng(0),
+        np.array([3, 12, 1, 5]),
+    )
+    model, labels, alphas, seen = bm.Mixture(family), np.zeros(4, int), np.ones((1, 3)), []
+    position = None
+    for _ in range(2400):
+        counts = np.array(
+            [
+                rng.multinomial(length, rng.dirichlet(alphas[k]))
+                for length, k in zip(lengths, labels, strict=True)
+            ]
+        )
+        sampler = CollapsedSampler(model, bm.Dataset(counts), (8, 0))
+        position = position or sampler.start(labels, 1.0, rng.spawn(1)[0])
+        position = sampler.advance(0, position, 0, np.zeros(2, bool)).position
+        labels, alphas = position.labels, position.sampled
+        seen.append((len(set(labels)), alphas[labels[1], 0], np.log(alphas[labels[0]].sum())))
+    for draws, expected in zip(
+        np.transpose(seen), (25 / 12, 2 / 1.5, stats.loggamma.mean(6) - np.log(1.5)), strict=True
+    ):
+        exact.assert_mean(draws[None], expected)
+
+
+@pytest.mark.parametrize("method", ["collapsed", "blocked"])
+def test_learned_concentration_matches_enumeration(method):
+    values = stats.gamma(2, scale=0.5).ppf((np.arange(200) + 0.5) / 200)
+    joints = np.array(
+        [exact.log_joints(5, exact.multinomial(exact.AWKWARD, each), exact.finite(3, 1.0)) for each in values]
+    )
+    model = bm.Mixture(bm.Multinomial(dist.Gamma(2.0, 2.0)), bm.Finite(3))
+    post = bm.sample(
+        model, exact.AWKWARD, method=method, chains=2, draws=1500 if method == "blocked" else 20_000, seed=0
+    )
+    exact.assert_frequencies(
+        exact.partition_number(post.partitions), softmax(logsumexp(joints, axis=0)), 0.02
+    )
+    exact.assert_mean(post.draws["concentration"], softmax(logsumexp(joints, axis=1)) @ values)
+
+
+@pytest.mark.parametrize(
+    ("prior", "reference"),
+    [
+        (dist.Exponential(2.0), stats.expon(scale=0.5)),
+        (dist.LogNormal(0.3, 0.6), stats.lognorm(0.6, scale=np.exp(0.3))),
+        (dist.InverseGamma(4.0, 2.0), stats.invgamma(4, scale=2)),
+        (dist.HalfNormal(2.0), stats.halfnorm(scale=2)),
+        (dist.HalfCauchy(0.5), stats.halfcauchy(scale=0.5)),
+        (dist.Uniform(0.5, 3.0), stats.uniform(0.5, 2.5)),
+    ],
+)
+def test_alpha_follows_its_prior_when_rows_are_empty(prior, reference):
+    post = bm.sample(
+        bm.Mixture(bm.Multinomial(), bm.DirichletProcess(prior)), np.zeros((4, 2)), draws=5000, seed=0
+    )
+    exact.assert_frequencies((5 * reference.cdf(post.draws["alpha"])).astype(int), np.full(5, 0.2))
+
+
+def test_simulation_based_calibration():
+    model, rng, ranks = (
+        bm.Mixture(bm.Multinomial(0.5), bm.DirichletProcess(dist.Gamma(2.0, 1.0))),
+        np.random.default_rng(0),
+        [],
+    )
+    for seed in range(300):
+        alpha = rng.gamma(2.0)
+        data = model.replace(prior=bm.DirichletProcess(alpha)).simulate(25, 6, (2, 10), seed=seed)
+        draws = exact.quietly(bm.sample, model, data, chains=1, warmup=50, draws=190, seed=seed).draws
+        truths = {"n_clusters": len(set(data.labels)), "alpha": alpha}
+        thinned = [(draws[name][0, 9::10], truth) for name, truth in truths.items()]
+        ranks.append(
+            [np.sum(each < truth) + rng.integers(np.sum(each == truth) + 1) for each, truth in thinned]
+        )
+    for column in np.transpose(ranks):
+        assert stats.chisquare(np.bincount(column // 2, minlength=10)).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("prior", "expected"),
+    [
+        (bm.DirichletProcess(1.0), [0.26269, 0.44052, 0.23974, 0.05293, 0.00412]),
+        (bm.Finite(2, 1.0), [0.38045, 0.61955]),
+    ],
+)
+def test_five_documents(prior, expected):
+    post = bm.sample(bm.Mixture(bm.Multinomial(1.0), prior), exact.FIVE, draws=20_000, seed=0)
+    exact.assert_frequencies(post.draws["n_clusters"] - 1, np.array(expected))
+    assert (abs(post.cluster_count() - expected) < 5 * post.cluster_count_error()).all()
+
+
+def test_neals_nine_points():
+    points = [-1.48, -1.40, -1.16, -1.08, -1.02, 0.14, 0.51, 0.53, 0.78]
+    post = bm.sample(
+        bm.Mixture(bm.Gaussian(mean=0, mean_precision=0.01, sd=0.1)), points, draws=20_000, seed=0
+    )
+    expected = np.array([0, 0.00044, 0.06392, 0.49231, 0.35821, 0.07762, 0.00719, 0.00030, 0])
+    exact.assert_frequencies(post.draws["n_clusters"] - 1, expected)
+    exact.assert_mean(post.draws["n_clusters"], 4.47145)
+
+
+def test_galaxy(shared):
+    model = bm.Mixture(bm.Gaussian(mean=20, mean_precision=0.01, dof=4, scale=2))
+    post = bm.sample(model, bm.read(shared / "continuous/galaxy.csv"), draws=10_000, seed=0)
+    expected = np.array([0.002, 0.013, 0.073, 0.195, 0.271, 0.231, 0.132, 0.057, 0.019, 0.006])
+    errors = np.sqrt(expected / 6500 + post.cluster_count_error().reindex(range(3, 13), fill_value=0) ** 2)
+    assert (
+        abs(post.cluster_count().reindex(range(3, 13), fill_value=0) - expected) < 4 * errors + 0.0005
+    ).all()
+
+
+@given(
+    arrays(np.int64, (5, 3), elements=st.sampled_from([0, 0, 1, 2, 7, 100_000])),
+    st.floats(0.001, 5),
+    st.floats(0.1, 5),
+)
+def test_lp_is_the_log_joint_of_any_counts(counts, concentration, alpha):
+    model = bm.Mixture(bm.Multinomial(concentration), bm.DirichletProcess(alpha))
+    post = exact.quietly(bm.sample, model, counts, chains=1, warmup=0, draws=20, seed=0)
+    joints = exact.log_joints(5, exact.multinomial(counts, concentration), exact.pitman_yor(alpha))
+    np.testing.assert_allclose(post.draws["lp"], joints[exact.partition_number(post.partitions)], atol=1e-6)
+
+
+def test_scores_are_right_in_every_lane():
+    """Tiny data fills only the first group of lanes, so the wide loops are checked here."""
+    counts = np.random.default_rng(0).poisson(0.6, (140, 30))
+    post = exact.quietly(
+        bm.sample,
+        bm.Mixture(bm.Multinomial(0.3), bm.DirichletProcess(600.0)),
+        counts[:120],
+        chains=1,
+        draws=1,
+        seed=0,
+    )
+    labels = np.unique(post.partitions[0, 0], return_inverse=True)[1]
+    assert labels.max() > 40
+    alphas = 0.3 + np.array([counts[:120][labels == k].sum(0) for k in range(labels.max() + 2)])
+    each = stats.dirichlet_multinomial.logpmf(counts[120:, None], alphas, counts[120:].sum(1)[:, None])
+    expected = logsumexp(each, axis=1, b=np.append(np.bincount(labels), 600) / 720)
+    np.testing.assert_allclose(post.log_predictive(counts[120:]), expected, atol=1e-5)
+
+
+def test_there_is_no_cap_on_clusters():
+    model = bm.Mixture(bm.Multinomial(0.01), bm.DirichletProcess(5.0))
+    post = exact.quietly(
+        bm.sample, model, 200 * np.eye(700), chains=1, init=np.zeros(700), warmup=3, draws=2, seed=0
+    )
+    assert post.cluster_count().index.tolist() == [700]

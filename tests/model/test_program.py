@@ -1,0 +1,241 @@
+"""NumPyro programs in, and out; and each engine tied to their log-density."""
+
+import functools
+import itertools
+
+import exact
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer import MCMC, NUTS, Predictive
+from numpyro.infer.util import log_density
+from scipy import sparse, special, stats
+
+import bayesmix as bm
+
+POINTS = np.random.default_rng(0).normal(size=(7, 2))
+COUNTS = bm.Multinomial(0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "data", "family", "prior"),
+    [
+        ("finite_mixture", {"k": 3, "weight_concentration": 0.5}, exact.FIVE, COUNTS, bm.Finite(3, 0.5)),
+        ("stick_breaking", {"truncation": 3, "alpha": 2.0}, exact.FIVE, COUNTS, bm.DirichletProcess(2.0, 3)),
+        (
+            "stick_breaking",
+            {"truncation": 3, "alpha": dist.Gamma(2.0, 4.0)},
+            exact.FIVE,
+            COUNTS,
+            bm.DirichletProcess(dist.Gamma(2.0, 4.0), 3),
+        ),
+        ("pitman_yor", {"truncation": 3}, exact.FIVE, COUNTS, bm.PitmanYor(1.0, 0.25, 3)),
+        (
+            "mixture_of_finite",
+            {"most": 2},
+            exact.FIVE,
+            COUNTS,
+            bm.MixtureOfFinite(dist.Categorical(np.full(2, 0.5))),
+        ),
+        ("coins", {"k": 3, "a": 2.0}, exact.FIVE, bm.Binomial(10, 2.0), bm.Finite(3, 1.0)),
+        (
+            "gaussian_mixture",
+            {},
+            POINTS,
+            bm.Gaussian("full", np.zeros(2), 0.01, 4.0, np.eye(2)),
+            bm.Finite(3, 1.0),
+        ),
+        ("overdispersed_mixture", {"k": 3}, exact.FIVE, bm.OverdispersedMultinomial(), bm.Finite(3, 1.0)),
+    ],
+)
+def test_shipped_programs_are_recognised(name, edits, data, family, prior):
+    assert bm.from_numpyro(functools.partial(exact.program(name), **edits), data) == bm.Mixture(family, prior)
+
+
+@pytest.mark.parametrize(
+    ("family", "prior", "data"),
+    [
+        (bm.Multinomial(dist.Gamma(1.0, 2.0)), bm.DirichletProcess(dist.LogNormal(0.0, 1.0), 3), exact.FIVE),
+        (bm.Multinomial([0.1, 0.2, 0.3], 0.5), bm.Finite(3, weights=[0.2, 0.3, 0.5]), exact.FIVE),
+        (bm.Binomial(), bm.Finite(3, [1, 2, 3]), bm.Dataset(exact.FIVE, trials=[5, 6, 7, 8, 9])),
+        (bm.Gaussian("diag", [1, 2], 0.5, 3, [1, 2]), bm.Finite(3, 1.0), POINTS),
+        (bm.Gaussian("spherical", [1, 2], 0.5, 3, 2.0), bm.Finite(3, 1.0), POINTS),
+        (bm.Gaussian(mean=[1, 2], mean_precision=0.5, sd=[1, 2]), bm.Finite(3, 1.0), POINTS),
+    ],
+)
+def test_a_mixtures_own_program_reads_back(family, prior, data):
+    model = bm.Mixture(family, prior)
+    function = (
+        (lambda values: model.to_numpyro()(data.replace(values=values)))
+        if isinstance(data, bm.Dataset)
+        else model.to_numpyro()
+    )
+    assert bm.from_numpyro(function, data) == model
+
+
+def edited(x, change=None):
+    theta = numpyro.sample("theta", dist.Dirichlet(jnp.ones(3)).expand([3]).to_event(1))
+    pi = numpyro.sample("pi", dist.Dirichlet(2 * theta[0] if change == "linked" else 2 * jnp.ones(3)))
+    if change == "extra":
+        numpyro.sample("noise", dist.Normal())
+    if change == "factor":
+        numpyro.factor("penalty", -theta[0, 0])
+    theta = {"smoothed": 0.99 * theta + 0.01 / 3, "transposed": theta.T / theta.sum(0)[:, None]}.get(
+        change, theta
+    )
+    with numpyro.plate("n", len(x)):
+        if change == "summed out":
+            parts = [dist.Multinomial(x.sum(-1), each) for each in theta]
+            return numpyro.sample("w", dist.MixtureGeneral(dist.Categorical(pi), parts), obs=x)
+        z = numpyro.sample("z", dist.Categorical(logits=(2 if change == "sharpened" else 1) * jnp.log(pi)))
+        rows = (
+            dist.Poisson(theta[z]).to_event(1)
+            if change == "poisson"
+            else dist.Multinomial(x.sum(-1), theta[z])
+        )
+        with numpyro.handlers.mask(mask=np.arange(len(x)) > 0 if change == "masked" else True):
+            return numpyro.sample("w", rows, obs=x[::-1] if change == "reordered" else x)
+
+
+@pytest.mark.parametrize("change", [None, "summed out"])
+def test_other_ways_of_writing_the_model_are_followed(change):
+    options, model = (
+        {"warmup": 10, "draws": 20, "seed": 0},
+        bm.Mixture(bm.Multinomial(1.0), bm.Finite(3, 2.0)),
+    )
+    post = exact.quietly(bm.sample, functools.partial(edited, change=change), exact.FIVE, **options)
+    np.testing.assert_equal(post.draws, exact.quietly(bm.sample, model, exact.FIVE, **options).draws)
+
+
+@pytest.mark.parametrize(
+    ("change", "site"),
+    [
+        ("linked", "pi"),
+        ("extra", "noise"),
+        ("factor", "penalty"),
+        ("smoothed", "w"),
+        ("transposed", "w"),
+        ("sharpened", "z"),
+        ("poisson", "theta"),
+        ("masked", "theta"),
+        ("reordered", "w"),
+    ],
+)
+def test_a_different_model_is_refused_by_site(change, site):
+    with pytest.raises(bm.InputError, match=f"site '{site}'.*NUTS"):
+        bm.fit_em(functools.partial(edited, change=change), exact.FIVE)
+
+
+def test_large_sparse_data_is_not_made_dense_and_size_still_counts():
+    data, finite = sparse.eye_array(60_000, 60_000, dtype=int), exact.program("finite_mixture")
+    assert bm.from_numpyro(functools.partial(finite, k=2), data) == bm.Mixture(COUNTS, bm.Finite(2, 1.0))
+    with pytest.raises(bm.InputError, match="depend on the data"):
+        bm.from_numpyro(lambda counts: finite(counts, k=2 + (len(counts) > 1000)), data)
+
+
+@pytest.mark.parametrize(
+    ("family", "prior", "data"),
+    [
+        (bm.Multinomial(1.0), bm.DirichletProcess(dist.Gamma(1.0, 1.0)), exact.FIVE),
+        (bm.Gaussian(), bm.MixtureOfFinite(dist.DiscreteUniform(1, 3)), POINTS),
+    ],
+)
+def test_programs_run_under_numpyro(family, prior, data):
+    program = bm.Mixture(family, prior).to_numpyro()
+    rows = Predictive(program, num_samples=3)(jax.random.key(0), data, observed=False)["rows"]
+    assert rows.shape == (3, *data.shape)
+    assert not np.allclose(rows[0], data)
+    mcmc = MCMC(NUTS(program, max_tree_depth=4), num_warmup=20, num_samples=10, progress_bar=False)
+    mcmc.run(jax.random.key(0), data)
+    assert all(
+        np.isfinite(draws).all() and np.ptp(draws, axis=0).any() for draws in mcmc.get_samples().values()
+    )
+
+
+def density(name, values):
+    with jax.enable_x64(True):
+        values = {site: jnp.asarray(value) for site, value in values.items()}
+        return float(log_density(exact.program(name), (exact.FIVE, 3), {"concentration": 0.7}, values)[0])
+
+
+def weight_sites(name, weights):
+    return (
+        {"weights": weights}
+        if name == "finite_mixture"
+        else {"sticks": (weights / np.cumsum(weights[::-1])[::-1])[:-1]}
+    )
+
+
+@pytest.mark.parametrize("name", ["finite_mixture", "stick_breaking"])
+def test_em_objective_is_the_unconstrained_density_with_labels_summed_out(name):
+    em = bm.fit_em(
+        lambda counts: exact.program(name)(counts, 3, concentration=0.7), exact.FIVE, seed=0, max_iter=5
+    )
+    values = weight_sites(name, em.weights) | {"components": em.components}
+    with jax.enable_x64(True):
+        values = {site: jnp.asarray(value) for site, value in values.items()}
+        joint = jax.vmap(
+            lambda labels: log_density(
+                exact.program(name), (exact.FIVE, 3), {"concentration": 0.7}, values | {"labels": labels}
+            )[0]
+        )
+        total = special.logsumexp(joint(np.array(list(itertools.product(range(3), repeat=5)))))
+        for site, value in values.items():
+            transform = dist.biject_to(
+                dist.constraints.unit_interval if site == "sticks" else dist.constraints.simplex
+            )
+            total += transform.log_abs_det_jacobian(transform.inv(value), value).sum()
+        assert em.objective[-1] == pytest.approx(float(total), abs=1e-8)
+
+
+def test_collapsed_joint_follows_from_bayes_identity():
+    post = exact.quietly(
+        bm.sample, bm.Mixture(bm.Multinomial(0.7), bm.Finite(3)), exact.FIVE, chains=1, draws=8, seed=0
+    )
+    weights, components = np.array([0.2, 0.3, 0.5]), np.random.default_rng(0).dirichlet(np.ones(3), 3)
+    for labels, lp in zip(post.partitions[0], post.draws["lp"][0], strict=True):
+        labels = np.unique(labels, return_inverse=True)[1]
+        given = stats.dirichlet.logpdf(weights, 1 + np.bincount(labels, minlength=3))
+        given += sum(
+            stats.dirichlet.logpdf(components[k], 0.7 + exact.FIVE[labels == k].sum(0)) for k in range(3)
+        )
+        joint = density("finite_mixture", {"weights": weights, "components": components, "labels": labels})
+        assert lp == pytest.approx(joint - given + np.log(special.perm(3, labels.max() + 1)))
+
+
+@pytest.mark.parametrize("name", ["finite_mixture", "stick_breaking"])
+def test_blocked_gibbs_works_with_the_programs_density(name):
+    from bayesmix.inference import blocks
+
+    model = bm.from_numpyro(lambda counts: exact.program(name)(counts, 3, concentration=0.7), exact.FIVE)
+    rng, family, data = np.random.default_rng(0), model.family, bm.Dataset(exact.FIVE)
+    weights, components = rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3)
+    part, algebra = blocks.make_part(data, family, None, 3), family.algebra(3, None)
+    state = (
+        algebra,
+        blocks.pad_components(family.parameters(components, 3, 3, -700), 3),
+        blocks.pad_weights(np.log(weights)),
+    )
+    drawn = np.array([blocks.visit(part, seed, *state, 1.0, "draw")[1] for seed in range(3000)])
+    values = weight_sites(name, weights) | {"components": components}
+    for row in range(5):
+        joints = [density(name, values | {"labels": np.where(np.arange(5) == row, k, 0)}) for k in range(3)]
+        exact.assert_frequencies(drawn[None, :, row], special.softmax(joints), 0.02)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag", "spherical"])
+def test_gaussian_map_is_a_mode_of_its_program(covariance):
+    em = bm.fit_em(bm.Mixture(bm.Gaussian(covariance), bm.Finite(1)), POINTS * [1, 30], seed=0)
+    spread = em.components["covariance"][:, : 1 if covariance == "spherical" else None]
+
+    def at(shift, stretch):
+        values = {"weights": jnp.ones(1), "labels": np.zeros(7, int), "means": em.components["mean"] + shift}
+        spreads = {"covariances": spread * stretch, "variances": spread * stretch}
+        return log_density(em.model.to_numpyro(), (POINTS * [1, 30],), {}, values | spreads)[0]
+
+    with jax.enable_x64(True):
+        assert float(at(0.0, 1.0)) == pytest.approx(em.objective[-1])
+        np.testing.assert_allclose(jax.grad(at, (0, 1))(0.0, 1.0), 0, atol=1e-8)
