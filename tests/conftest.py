@@ -1,16 +1,29 @@
 import os
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
-from exact import CRP_SOURCES
+from exact import CRP_SOURCES, FIVE, quietly
 from hypothesis import settings
 
 import bayesmix as bm
 
 matplotlib.use("agg")
+jax.config.update("jax_disable_most_optimizations", True)  # the tests compile much and compute little
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_out_compiling(worker_id):
+    """Two workers each compile half of the families, and read the other half from the cache."""
+    halves = {
+        "gw0": (bm.Multinomial(), bm.Binomial(9)),
+        "gw1": (bm.Gaussian(), bm.OverdispersedMultinomial()),
+    }
+    for family in halves.get(worker_id, ()):
+        quietly(bm.sample, bm.Mixture(family), FIVE, chains=1, warmup=0, draws=1).log_predictive(FIVE)
 
 
 @pytest.fixture(scope="session")

@@ -104,9 +104,7 @@ def test_a_mistake_gets_one_line(run, line, cause):
 
 
 def test_words_stay_text(run, tmp_path):
-    pd.DataFrame(np.random.default_rng(0).poisson(3, (5, 7)), HOSTILE, [*HOSTILE, "x", "y"]).to_csv(
-        "hostile.csv"
-    )
+    pd.DataFrame(np.tile([9, 8, 7, 6, 5, 1, 1], (5, 1)), HOSTILE, [*HOSTILE, "x", "y"]).to_csv("hostile.csv")
     status, out, _ = run("fit hostile.csv --out result --method em -k 1 --family multinomial")
     assert (status, "\x1b" in out, "[red]" in out) == (0, False, True)
     page = (tmp_path / "result/report.html").read_text()

@@ -28,7 +28,7 @@ def test_compare_chooses_k_and_scores_all_on_the_same_rows(corpus):
 
 
 def test_compare_flags_the_edge_of_its_grid(documents):
-    assert "edge of the grid" in bm.compare(documents, k=[1, 2], seed=0).summary()
+    assert "edge of the grid" in exact.quietly(bm.compare, documents, k=[1, 2], seed=0, **SHORT).summary()
 
 
 def test_curves_move_the_right_way(documents):

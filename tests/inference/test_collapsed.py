@@ -195,7 +195,7 @@ def test_scores_are_right_in_every_lane():
     counts = np.random.default_rng(0).poisson(0.6, (140, 30))
     post = exact.quietly(
         bm.sample,
-        bm.Mixture(bm.Multinomial(0.3), bm.DirichletProcess(600.0)),
+        bm.Mixture(bm.Multinomial(0.3), bm.DirichletProcess(6000.0)),
         counts[:120],
         chains=1,
         draws=1,
@@ -205,7 +205,7 @@ def test_scores_are_right_in_every_lane():
     assert labels.max() > 40
     alphas = 0.3 + np.array([counts[:120][labels == k].sum(0) for k in range(labels.max() + 2)])
     each = stats.dirichlet_multinomial.logpmf(counts[120:, None], alphas, counts[120:].sum(1)[:, None])
-    expected = logsumexp(each, axis=1, b=np.append(np.bincount(labels), 600) / 720)
+    expected = logsumexp(each, axis=1, b=np.append(np.bincount(labels), 6000) / 6120)
     np.testing.assert_allclose(post.log_predictive(counts[120:]), expected, atol=1e-5)
 
 

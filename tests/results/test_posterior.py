@@ -131,7 +131,7 @@ def test_loo_matches_exact_leave_one_out(method, law):
     np.testing.assert_allclose(loo.loo_i if is_legacy() else loo.elpd_i, expected, atol=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter", "ignore:overflow encountered in exp")
 def test_arviz_reads_the_posterior(documents, posterior):
     az = import_arviz()
     post = bm.sample(

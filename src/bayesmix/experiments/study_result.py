@@ -36,7 +36,9 @@ class StudyResult:
     @classmethod
     def of(cls, rows: list[dict[str, Any]]) -> "StudyResult":
         table = pd.DataFrame(rows).reindex(columns=_COLUMNS)
-        return cls(table.assign(converged=table.converged.eq(True), error=table.error.fillna("").astype(str)))
+        return cls(
+            table.assign(converged=table.converged.eq(True), error=table.error.astype("str").fillna(""))
+        )
 
     @property
     def _measures(self) -> list[str]:

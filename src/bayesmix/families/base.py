@@ -49,6 +49,8 @@ class Family(Declared):
     open_vocabulary: ClassVar[bool] = False
     #: M-steps that the fit to complete data takes.
     steps_to_settle: ClassVar[int] = 1
+    #: Temperatures through which EM cools a seeded start.
+    seeding_heats: ClassVar[tuple[float, ...]] = ()
 
     @property
     def likelihood_power(self) -> float:
@@ -97,7 +99,7 @@ class Family(Declared):
 
     def costs(self, data: Dataset) -> tuple[float, float, float]:
         """Operations to score a row in one cluster and to place it in a split, and bytes a cluster."""
-        raise NotImplementedError
+        return 10.0 * data.width, 50.0 * data.width, 16.0 * data.width
 
     def words(self, data: Dataset) -> Any:
         """Sparse counts whose shared words mark rows as alike, for a family that has `score_group`."""

@@ -21,10 +21,11 @@ from bayesmix.families.base import (
 )
 from bayesmix.priors import hyperprior
 from bayesmix.support import checks, lanes
-from bayesmix.support.arrays import Array, namespace, pad, special
+from bayesmix.support.arrays import Array, log_of_normal, namespace, pad, special
 from bayesmix.support.jit import compiled, entry_point, inlined
 from bayesmix.support.lanes import WIDTH
 
+_MOST_DENSITY = 0.3
 _TABLE_LIMIT = 1 << 16  # log-gamma is tabulated below this count, and computed above it
 
 
@@ -81,7 +82,12 @@ class Multinomial(WordCounts):
         return 0.8 + 0.2 * entries + slowness * repeated, 40 + 6 * slowness * entries, 8.0 * data.width
 
     def words(self, data: Dataset) -> Any:
-        return data.counts
+        """Where most rows hold most words, sharing one says nothing."""
+        return (
+            data.counts
+            if data.counts.nnz <= _MOST_DENSITY * len(data) * data.width or len(data) < 10
+            else None
+        )
 
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         counts, width, by_word = data.counts, data.width, self._by_word(data.width)
@@ -119,7 +125,10 @@ class Multinomial(WordCounts):
         return _Algebra(concentration[:, None], pad(np.ones(width), size)[:, None])
 
     def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: Generator) -> float:
-        counts, prior = np.rint(stats[:width]).astype(np.int64), hyperprior.terms(self.concentration)
+        counts, prior = (
+            np.rint(stats[:width] / self.power).astype(np.int64),
+            hyperprior.terms(self.concentration),
+        )
         scratch = np.zeros(min(counts.max() + 1, _TABLE_LIMIT), np.int64)
         return _draw_concentration_of_table(
             counts, counts.sum(axis=0), scratch, self.power, prior, value, rng
@@ -199,7 +208,9 @@ class _Algebra(NamedTuple):
     def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
         xp = namespace(stats)
         pseudo_counts = xp.full_like(self.concentration, 1e-300) if maximum_likelihood else self.concentration
-        return xp.log(stats + pseudo_counts) - xp.log(stats.sum(0) + xp.sum(pseudo_counts * self.is_real))
+        return log_of_normal(stats + pseudo_counts) - xp.log(
+            stats.sum(0) + xp.sum(pseudo_counts * self.is_real)
+        )
 
     def log_prior(self, parameters: Array) -> Array:
         return (self.concentration * self.is_real)[:, 0] @ parameters - self._log_beta(self.concentration)

@@ -61,12 +61,12 @@ def _attempt(key: Array, shape: Array) -> Array:
 @jax.jit
 def _draw(algebra: Any, totals: blocks.Totals, power: float, key: Array) -> Any:
     random = JaxRandom(jax.random.wrap_key_data(key, impl="threefry2x32"))
-    return algebra.draw(power * totals.stats, power * totals.sizes, random)
+    return algebra.draw(totals.stats, power * totals.sizes, random)
 
 
 @jax.jit
 def _log_evidence(algebra: Any, totals: blocks.Totals, power: float) -> Array:
-    return jnp.sum(algebra.log_evidence(power * totals.stats, power * totals.sizes), where=totals.sizes > 0)
+    return jnp.sum(algebra.log_evidence(totals.stats, power * totals.sizes), where=totals.sizes > 0)
 
 
 class BlockedSampler:

@@ -4,6 +4,7 @@ Rows are cut into blocks and padded to one of a few shapes, so that new data rar
 A part is the blocks that live in one process; only sufficient statistics leave it.
 """
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -30,20 +31,31 @@ class Block(NamedTuple):
     is_real: Array
 
 
-class Part(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Part:
     blocks: list[Block]
     n: int
     constant: float  # the rows' constants, added up
 
+    def __reduce__(self) -> Any:
+        """Unpickled as they are, JAX's arrays would drop to single precision."""
+        leaves, layout = jax.tree.flatten(self.blocks)
+        return _unpickle_part, (layout, [np.asarray(leaf) for leaf in leaves], self.n, self.constant)
+
+
+def _unpickle_part(layout: Any, leaves: list[Array], n: int, constant: float) -> Part:
+    with jax.enable_x64(True):
+        return Part(jax.tree.unflatten(layout, map(jnp.asarray, leaves)), n, constant)
+
 
 class Totals(NamedTuple):
-    stats: Array
+    stats: Array  # with the power applied
     sizes: Array
     log_likelihood: Array
 
 
 def component_bucket(k: int) -> int:
-    return 8 if k <= 8 else bucket(k, 4, 4)
+    return 8 if k <= 8 else bucket(k, 4, 4) if k <= 64 or k > 256 else -(-k // 8) * 8
 
 
 def pad_components(parameters: Any, k: int) -> Any:
@@ -112,7 +124,7 @@ def _visit(
     mass = jnp.exp(scores - log_rows[:, None])
     if rule == "soft":
         total, labels = mass.sum(axis=1), None
-        shares, log_rows = mass * (block.is_real / total)[:, None], log_rows + jnp.log(total)
+        shares, log_rows = mass * (power * block.is_real / total)[:, None], log_rows + jnp.log(total)
     else:
         if rule == "draw":
             cumulative = jnp.cumsum(mass, axis=1)
@@ -120,9 +132,10 @@ def _visit(
             labels = jnp.argmax((cumulative >= uniform * cumulative[:, -1:]) & (mass > 0), axis=1)
         else:
             labels = given if rule == "given" else scores.argmax(axis=1)
-        shares = jax.nn.one_hot(labels, len(log_weights), dtype=float) * block.is_real[:, None]
+        shares = jax.nn.one_hot(labels, len(log_weights), dtype=float) * (power * block.is_real[:, None])
+    sizes = shares.sum(axis=0) / power
     stats = (features.T if block.transposed is None else block.transposed) @ shares
-    return Totals(stats, shares.sum(axis=0), log_rows @ block.is_real), labels
+    return Totals(stats, sizes if rule == "soft" else jnp.rint(sizes), log_rows @ block.is_real), labels
 
 
 @functools.partial(jax.jit, donate_argnums=0)

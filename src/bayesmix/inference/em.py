@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.support.arrays import Array, log_sum_rows
+
+_STEPS_A_HEAT = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Estimate:
 def _maximise(
     algebra: Any, totals: blocks.Totals, previous: Any, power: float, maximum_likelihood: bool
 ) -> Any:
-    parameters = algebra.maximise(power * totals.stats, power * totals.sizes, previous, maximum_likelihood)
+    parameters = algebra.maximise(totals.stats, power * totals.sizes, previous, maximum_likelihood)
     if not maximum_likelihood:
         return parameters, algebra.log_prior(parameters)
     # Without a prior, nothing says where an empty component should go, so it stays.
@@ -53,9 +56,9 @@ class EM:
         self.passes = Passes(model.family, rows, self.k)
         self.algebra = model.family.algebra(rows.pilot.width, self.passes.survey)
 
-    def iterate(self, start: Estimate) -> Iterator[tuple[Array, tuple[Any, Array], float]]:
+    def iterate(self, start: Estimate, heat: float = 1.0) -> Iterator[tuple[Array, tuple[Any, Array], float]]:
         """Weights, padded parameters and the objective: at the start, then after each step."""
-        prior, power, k = self.model.prior, self.model.family.likelihood_power, self.k
+        prior, power, k = self.model.prior, self.model.family.likelihood_power / heat, self.k
         weights, parameters = start.weights, blocks.pad_components(start.parameters, k)
         log_priors = np.zeros(k) if self.maximum_likelihood else self.algebra.log_prior(parameters)
         with jax.enable_x64(True):
@@ -79,6 +82,13 @@ class EM:
                 )
             weights = np.empty(k)
             weights[order] = prior.mode(sizes[order], self.maximum_likelihood)
+
+    def anneal(self, start: Estimate, heats: Iterable[float]) -> Estimate:
+        """A few steps at each of falling temperatures, at which rows change sides more easily."""
+        for heat in heats:
+            weights, state, _ = next(itertools.islice(self.iterate(start, heat), _STEPS_A_HEAT, None))
+            start = Estimate(*self._in_order(weights, *state))
+        return start
 
     def _value(self, sizes: Array) -> float:
         """What the weights can add to the expected complete log posterior."""

@@ -50,6 +50,7 @@ class Restarts:
         sizes = np.bincount(labels, minlength=k).astype(float)
         weights = self.model.prior.mode(sizes * len(self.rows) / len(labels) + 1e-3, self.maximum_likelihood)
         start = Estimate(weights, self._pilot.fit(labels, k, steps=4))
+        start = self.em.anneal(start, self.model.family.seeding_heats)
         return self.em.improve(start, self.max_iter, _SCREENING * self.tol, self.history)
 
     def from_given(self, init: Any, weights: Any) -> Estimate:

@@ -76,7 +76,7 @@ def density(result: Any, ax: Any = None) -> Any:
         ax.hist(points[:, 0], int(np.clip(4 * np.sqrt(len(points)), 10, 100)), density=True, color="#DDDDDD")
         ax.fill_between(ticks[0], low, high, color=style.BLUE, alpha=0.25, linewidth=0)
         ax.plot(ticks[0], mean, color=style.BLUE)
-        ax.scatter(points[:, 0], np.zeros(len(points)), 60, colours, "|", clip_on=False)
+        ax.scatter(points[:, 0], np.zeros(len(points)), 60, colours, marker="|", clip_on=False)
     else:
         falling = np.sort(mean.ravel())[::-1]
         levels = np.unique(falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.8, 0.5])])
@@ -104,7 +104,7 @@ def simplex(result: Any, ax: Any = None) -> Any:
     ax.scatter(*(shares @ corners).T, 22, np.array(colours)[has_words], alpha=0.6, linewidths=0)
     occupied = np.unique(result.labels)
     centres = result.model.family.means(result.components)[occupied] @ corners
-    ax.scatter(*centres.T, 110, [style.colour(label) for label in occupied], "X", edgecolors="black")
+    ax.scatter(*centres.T, 110, [style.colour(label) for label in occupied], marker="X", edgecolors="black")
     for corner, name, shift in zip(corners, result.data.columns, (-12, -12, 8), strict=True):
         ax.annotate(
             style.literal(name), corner, (0, shift), textcoords="offset points", ha="center", va="center"

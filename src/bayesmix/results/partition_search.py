@@ -15,6 +15,7 @@ from bayesmix.inference.distances import block_terms, distances
 from bayesmix.inference.seeding import largest_first
 from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.reference import by_reference
 
 _SCOUTING_DRAWS, _MOST_STARTS = 100, 16
 _SCOUTING_CELLS = 2_000_000  # units x draws x starts
@@ -89,7 +90,7 @@ def _seat(t: _Tables, unit: int, target: int) -> float:
 @entry_point
 def _reseat(t: _Tables, units: Array, targets: Array, afresh: bool, only_if_better: bool) -> float:
     """Move units in turn, first unseating them all if `afresh`. Returns the change in loss."""
-    change = 0.0
+    t, change = by_reference(t), 0.0
     for unit in units:
         t.before[unit] = t.labels[unit]
         change += _seat(t, unit, np.int64(_UNSEATED if afresh else t.labels[unit]))

@@ -11,6 +11,9 @@ Array: TypeAlias = Any
 #: Stands for log(0) where an infinity could meet a zero count and give NaN.
 LOG_TINY = -708.0
 
+#: For m within a factor of sqrt(2) of 1, log(m) = r * this series in r^2, where r = (m - 1) / (m + 1).
+ATANH_SERIES, ROOT_HALF_BITS = [2 / (2 * order + 1) for order in range(10)], 0x3FE6A09E667F3BCD
+
 
 def namespace(array: Array) -> Any:
     """`numpy` or `jax.numpy`, whichever the array belongs to."""
@@ -24,6 +27,18 @@ def special(array: Array) -> Any:
     import jax.scipy.special as jax_special
 
     return jax_special
+
+
+def log_of_normal(x: Array) -> Array:
+    """log(x) for positive, normal doubles. XLA's own is not vectorised on a CPU, and is half of an M-step."""
+    if namespace(x) is np:
+        return np.log(x)
+    exponent = (x.view("int64") - ROOT_HALF_BITS) >> 52
+    mantissa = (x.view("int64") - (exponent << 52)).view("float64")
+    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
+    for coefficient in reversed(ATANH_SERIES):
+        series = series * ratio**2 + coefficient
+    return exponent.astype("int32") * np.log(2) + ratio * series
 
 
 def sum_by(index: Array, values: Array, size: int) -> Array:

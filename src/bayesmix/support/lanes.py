@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from bayesmix.support.arrays import ATANH_SERIES, ROOT_HALF_BITS
+
 WIDTH = 8
 _INT32 = ir.IntType(32)
 _DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
@@ -104,17 +106,17 @@ def _emit_exp(builder: Any, x: Any) -> Any:
 
 
 def _emit_log(builder: Any, x: Any) -> Any:
-    """log(x) to 1e-15 for positive normal x, from the series of 2 atanh((m - 1) / (m + 1))."""
-    bits, root_half = builder.bitcast(x, _LONGS), 0x3FE6A09E667F3BCD
+    """log(x) to 1e-15 for positive normal x."""
+    bits = builder.bitcast(x, _LONGS)
     biased = builder.lshr(
-        builder.add(bits, _constant((1023 << 52) - root_half, _LONGS)), _constant(52, _LONGS)
+        builder.add(bits, _constant((1023 << 52) - ROOT_HALF_BITS, _LONGS)), _constant(52, _LONGS)
     )
     exponent = builder.shl(builder.sub(biased, _constant(1023, _LONGS)), _constant(52, _LONGS))
     mantissa = builder.bitcast(builder.sub(bits, exponent), _DOUBLES)
     as_double = builder.bitcast(builder.or_(biased, _constant(1075 << 52, _LONGS)), _DOUBLES)
     power = builder.fsub(as_double, _constant(2.0**52 + 1023))
     ratio = builder.fdiv(builder.fsub(mantissa, _constant(1.0)), builder.fadd(mantissa, _constant(1.0)))
-    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / (2 * order + 1) for order in range(9)])
+    series = _polynomial(builder, builder.fmul(ratio, ratio), ATANH_SERIES)
     return _call(builder, "fmuladd", power, _constant(math.log(2)), builder.fmul(ratio, series))
 
 

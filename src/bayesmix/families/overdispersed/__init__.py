@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
-from scipy import special as scipy_special
+from scipy import special
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import WordCounts, component_table, feature_bucket, unit_rows, with_entries
+from bayesmix.families.base import WordCounts, component_table, feature_bucket, with_entries
 from bayesmix.families.overdispersed import clusters
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random, bucket, namespace, pad, special, sum_by
+from bayesmix.support.arrays import Array, Random, bucket, log_of_normal, namespace, pad, sum_by
 
 _SMALLEST, _LARGEST = 1e-12, 1e7  # bounds that only maximum likelihood reaches
 _PAIR = np.dtype([("word", np.int64), ("count", np.int64)])
@@ -31,6 +31,7 @@ class OverdispersedMultinomial(WordCounts):
 
     is_conjugate: ClassVar[bool] = False
     steps_to_settle: ClassVar[int] = 25
+    seeding_heats: ClassVar[tuple[float, ...]] = (3.0, 2.0, 1.5)  # a row's rare words hold it where it starts
 
     def __post_init__(self) -> None:
         self._set(shape=checks.positive("shape", self.shape), rate=checks.positive("rate", self.rate))
@@ -39,7 +40,9 @@ class OverdispersedMultinomial(WordCounts):
         return width
 
     def geometry(self, data: Dataset) -> Any:
-        return unit_rows(with_entries(data.counts, np.log1p(data.counts.data)))
+        return with_entries(
+            data.counts, data.counts.data / np.repeat(data.lengths, np.diff(data.counts.indptr))
+        )
 
     def means(self, components: Array) -> Array:
         return components / components.sum(axis=1, keepdims=True)
@@ -98,9 +101,7 @@ class OverdispersedMultinomial(WordCounts):
     def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
         blocks, step = [], max(1_000_000 // components.shape[1], 1)
         for start in range(0, len(labels), step):
-            chances = scipy_special.softmax(
-                Random(rng).log_gamma(components[labels[start : start + step]]), axis=1
-            )
+            chances = special.softmax(Random(rng).log_gamma(components[labels[start : start + step]]), axis=1)
             blocks.append(sparse.csr_array(rng.multinomial(lengths[start : start + step], chances)))
         return sparse.vstack(blocks)
 
@@ -137,6 +138,15 @@ def _distinct_pairs(data: Dataset) -> tuple[Array, Array, Array]:
     return pairs, which, np.append(np.repeat(every_row, np.diff(counts.indptr)), every_row)
 
 
+def _log_gamma(x: Array) -> Array:
+    """To 1e-11, by six recurrence steps and Stirling's series; JAX's own takes five times as long."""
+    y = x + 6
+    z = 1 / (y * y)
+    series = (1 / 12 - z * (1 / 360 - z * (1 / 1260 - z * (1 / 1680 - z / 1188)))) / y
+    rising = x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5)
+    return (y - 0.5) * log_of_normal(y) - y + np.log(2 * np.pi) / 2 + series - log_of_normal(rising)
+
+
 def _polygammas(x: Array) -> tuple[Array, Array]:
     """Digamma and trigamma to 1e-9, by six recurrence steps and the asymptotic series.
 
@@ -145,9 +155,7 @@ def _polygammas(x: Array) -> tuple[Array, Array]:
     steps = [1 / (x + step) for step in range(6)]
     y = 1 / (x + 6)
     z = y * y
-    digamma = (
-        -namespace(x).log(y) - y / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240))) - sum(steps)
-    )
+    digamma = -log_of_normal(y) - y / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240))) - sum(steps)
     trigamma = y + z / 2 + y * z * (1 / 6 - z * (1 / 30 - z * (1 / 42 - z / 30))) + sum(s * s for s in steps)
     return digamma, trigamma
 
@@ -172,9 +180,9 @@ class _Algebra(NamedTuple):
         return namespace(alpha).concatenate([alpha, (alpha * self.is_real).sum(0, keepdims=True)])
 
     def coefficients(self, parameters: Array) -> tuple[Array, Array]:
-        gammaln, alpha = special(parameters).gammaln, self._with_total(parameters)
+        alpha = self._with_total(parameters)
         sign = 1 - 2 * (self.word == len(parameters))[:, None]
-        return sign * (gammaln(alpha[self.word] + self.count) - gammaln(alpha)[self.word]), 0.0
+        return sign * (_log_gamma(alpha[self.word] + self.count) - _log_gamma(alpha)[self.word]), 0.0
 
     def derivatives(self, stats: Array, alpha: Array) -> tuple[Array, Array, Array, Array]:
         """The log-likelihood's gradient is gain - loss; its Hessian is coupling - diag(curvature)."""
@@ -210,4 +218,4 @@ class _Algebra(NamedTuple):
     def log_prior(self, parameters: Array) -> Array:
         xp = namespace(parameters)
         terms = self.shape * xp.log(self.rate * parameters) - self.rate * parameters
-        return ((terms - special(parameters).gammaln(self.shape)) * self.is_real).sum(0)
+        return ((terms - _log_gamma(xp.asarray(self.shape))) * self.is_real).sum(0)

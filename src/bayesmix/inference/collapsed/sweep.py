@@ -22,6 +22,7 @@ from bayesmix.inference.collapsed.partition import (
 from bayesmix.priors.base import Law, update_alpha
 from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.reference import by_reference
 
 SPLIT_MERGE, GROUP = range(2)
 _GROWTH_COST = 50.0
@@ -40,15 +41,15 @@ class Plan(NamedTuple):
 @entry_point
 def load(state: Any, p: Partition, law: Law) -> None:
     """Bring the statistics in line with the labels."""
-    recount(p, law)
-    kernel.rebuild(state, p.labels, len(p.sizes))
+    recount(by_reference(p), by_reference(law))
+    kernel.rebuild(by_reference(state), p.labels, len(p.sizes))
 
 
 @entry_point
 def refresh(state: Any, p: Partition, times: int, rng: Generator) -> None:
     """Update the continuous variables alone."""
     for _ in range(times):
-        kernel.refresh(state, p.labels, p.sizes, rng)
+        kernel.refresh(by_reference(state), p.labels, p.sizes, rng)
 
 
 @compiled
@@ -83,6 +84,7 @@ def run(
     Labels of the draws flagged in `kept` go to `partitions`. Returns the operations spent, or -1 if
     the slots ran out.
     """
+    state, p, law, alike = by_reference(state), by_reference(p), by_reference(law), by_reference(alike)
     n, work, stored = len(p.labels), 0.0, 0
     for draw in range(-warmup, len(trace)):
         scan_work = n * (plan.row_cost + plan.score_cost * (p.tally[TOP] + 8))
@@ -126,7 +128,7 @@ def run(
 @entry_point
 def score_rows(state: Any, p: Partition, start: int, normalised: bool, out: Array, rng: Generator) -> None:
     """out[i, slot] = the log predictive of row start + i in the slot, given all other labelled rows."""
-    high = lanes_to(out.shape[1])
+    state, high = by_reference(state), lanes_to(out.shape[1])
     for position in range(len(out)):
         row = start + position
         own = np.int64(p.labels[row]) if row < len(p.labels) else np.int64(kernel.NOWHERE)
