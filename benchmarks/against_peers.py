@@ -118,7 +118,10 @@ def topics():
             )
 
         (theirs, fit), ours = peer("enstop", data.counts, k, threads), per_step(run, 2, 22)
-        note = f"log-likelihood a token after 50: {run(50).log_likelihood / tokens:.3f} against {fit / tokens:.3f}"
+        note = (
+            f"log-likelihood a token after 50: {run(50).log_likelihood / tokens:.3f} against "
+            f"{fit / tokens:.3f}"
+        )
         yield against(f"pLSA iteration, 20NG, K = {k}, {threads} thread(s)", ours, "enstop", theirs, note)
     for k in (20, 100):
         bm.sample_lda(data.take(slice(9)), k, chains=1, warmup=0, draws=1)
@@ -129,7 +132,10 @@ def topics():
 
 
 def nuts():
-    """NUTS sums the labels out, so its K comes from labels drawn afterwards, which is not timed. Nor is compiling."""
+    """NUTS sums the labels out, so its K comes from labels drawn afterwards, which is not timed.
+
+    Nor is compiling.
+    """
     import jax
     from numpyro.infer import MCMC, NUTS
 
@@ -138,10 +144,10 @@ def nuts():
         runpy.run_path(HERE.parent / "models/stick_breaking.py")["model"],
     )
     mcmc = MCMC(NUTS(program), num_warmup=500, num_samples=1000, progress_bar=False)
-    mcmc.warmup(jax.random.key(0), counts, 10, concentration=1.0)
+    mcmc.warmup(jax.random.key(0), counts, concentration=1.0)
 
     def run():
-        mcmc.run(jax.random.key(1), counts, 10, concentration=1.0)
+        mcmc.run(jax.random.key(1), counts, concentration=1.0)
         return {name: np.asarray(each, float) for name, each in mcmc.get_samples().items()}
 
     run()
@@ -195,7 +201,10 @@ def salso():
                         [os.environ.get("BAYESMIX_SALSO", "Rscript"), HERE / "salso.R", path, loss]
                     ).split(),
                 )
-                note = f"expected loss {post.expected_loss(post.partition(loss), loss):.6f} against {post.expected_loss(labels, loss):.6f}"
+                note = (
+                    f"expected loss {post.expected_loss(post.partition(loss), loss):.6f} against "
+                    f"{post.expected_loss(labels, loss):.6f}"
+                )
                 yield against(
                     f"Summary partition, {name}, {len(pooled):,} draws, {loss}",
                     best_of(2, post.partition, loss),

@@ -37,7 +37,10 @@ def start_up():
 
 
 def news():
-    code = "from common import *\nprint(timed(bm.sample, bm.Mixture(bm.Multinomial()), corpus('GoogleNews_T'), warmup=500, draws=1000, seed=0)[0])"
+    code = (
+        "from common import *\nprint(timed(bm.sample, bm.Mixture(bm.Multinomial()), "
+        "corpus('GoogleNews_T'), warmup=500, draws=1000, seed=0)[0])"
+    )
     _, megabytes, (seconds,) = fresh(code)
     yield "GoogleNews_T, 4 x (500 + 1,000) sweeps", duration(seconds), f"peak {megabytes:,.0f} MB"
     code = """
@@ -66,7 +69,10 @@ from bayesmix.results.base import agreement
 print(agreement(truth, post.labels)["NMI"])"""
             _, megabytes, (sweep, fit, summary, *counts, nmi) = fresh(code)
         yield f"{n:,} documents, one Gibbs sweep at K = 500", duration(sweep), ""
-        outcome = f"{duration(summary)} of it for the summary partition; peak {megabytes:,.0f} MB; last K {counts[0]:.0f} and {counts[1]:.0f}; NMI {nmi:.3f}"
+        outcome = (
+            f"{duration(summary)} of it for the summary partition; peak {megabytes:,.0f} MB; "
+            f"last K {counts[0]:.0f} and {counts[1]:.0f}; NMI {nmi:.3f}"
+        )
         yield f"{n:,} documents, 2 x 100 sweeps", duration(fit + summary), outcome
 
 

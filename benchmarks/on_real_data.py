@@ -17,17 +17,18 @@ def _of_k(seconds, post):
     means = ", ".join(f"{mean:.1f}" for mean in counts.mean(axis=1))
     return (
         duration(seconds),
-        f"mean K {means}; R-hat {diagnostics.r_hat(counts):.2f}, ESS {ess:,.0f} ({ess / seconds:,.2f} a second)",
+        f"mean K {means}; R-hat {diagnostics.r_hat(counts):.2f}, "
+        f"ESS {ess:,.0f} ({ess / seconds:,.2f} a second)",
     )
 
 
 def mixes():
     default = sampler.SHARES
     for name, sampler.SHARES, draws in (
-        ("Gibbs alone", (0.0, 0.0), 30_000),
-        ("with split-merge", (default[0], 0.0), 15_000),
-        ("with group moves", (0.0, default[1]), 8000),
-        ("with both (the default)", default, 7000),
+        ("Gibbs alone", (0.0, 0.0), 15_000),
+        ("with split-merge", (default[0], 0.0), 8000),
+        ("with group moves", (0.0, default[1]), 5000),
+        ("with both (the default)", default, 4500),
     ):
         yield (
             f"Tweet, 4 x {draws:,} draws, {name}",

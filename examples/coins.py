@@ -9,7 +9,8 @@ even = bm.Mixture(coins, bm.Finite(2, weights=[0.5, 0.5]))
 em = bm.fit_em(even, heads, init=[[0.60], [0.82]], estimate="ml", max_iter=5, tol=0, history=True)
 for number, step in enumerate(em.history):
     print(
-        f"step {number}: biases {step.components[:, 0].round(3)}, first coin {step.responsibilities[:, 0].round(3)}"
+        f"step {number}: biases {step.components[:, 0].round(3)}, "
+        f"first coin {step.responsibilities[:, 0].round(3)}"
     )
 
 print("\nHow many coins were there?")

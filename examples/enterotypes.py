@@ -12,7 +12,8 @@ data = (
 
 for k in range(1, 6):
     print(
-        f"k = {k}: Laplace {bm.fit_em(bm.Mixture(family, bm.Finite(k)), data, restarts=3, seed=0).laplace:,.1f}"
+        f"k = {k}: Laplace "
+        f"{bm.fit_em(bm.Mixture(family, bm.Finite(k)), data, restarts=3, seed=0).laplace:,.1f}"
     )
 
 print(bm.sample(bm.Mixture(family, bm.MixtureOfFinite()), data, seed=0).summary())

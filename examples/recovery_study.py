@@ -1,4 +1,5 @@
-"""How well EM with BIC, the DP and MFM recover K = 3, as n and separation grow. A rerun does only what is missing.
+"""How well EM with BIC, the DP and MFM recover K = 3, as n and separation grow. A rerun does only
+what is missing.
 
 python recovery_study.py [SEEDS]
 """

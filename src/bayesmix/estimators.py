@@ -86,10 +86,15 @@ class BayesianMixture(_Clusterer):
         self.draws, self.method, self.random_state = draws, method, random_state
 
     def _fit(self, model: Mixture, X: Any) -> Any:
-        options = {"chains": self.chains, "warmup": self.warmup, "draws": self.draws, "method": self.method}
+        options: dict[str, Any] = {
+            "chains": self.chains,
+            "warmup": self.warmup,
+            "draws": self.draws,
+            "method": self.method,
+        }
         return sample(
             model.replace(prior=self.prior or model.prior), X, seed=self._seed(), progress=False, **options
-        )  # type: ignore[arg-type]
+        )
 
 
 class EMMixture(_Clusterer):

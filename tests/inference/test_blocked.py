@@ -90,3 +90,12 @@ def test_the_users_jax_precision_is_left_alone():
         bm.sample, bm.Mixture(bm.Multinomial(), bm.Finite(2)), exact.FIVE, method="blocked", warmup=1, draws=2
     )
     assert jax.numpy.ones(1).dtype == np.float32
+
+
+def test_a_last_stick_that_holds_the_tail_binds_though_others_are_empty():
+    model = bm.Mixture(bm.Multinomial(), bm.DirichletProcess(20.0, 40))
+    post = exact.quietly(
+        bm.sample, model, np.zeros((200, 2)), method="blocked", chains=1, warmup=20, draws=50, seed=0
+    )
+    assert post.draws["n_clusters"].max() < 40
+    assert post.truncation_binds

@@ -146,3 +146,9 @@ def test_starts_agree_on_tweets(shared):
     )
     means = post.draws["n_clusters"].mean(axis=1)
     assert means.max() < 1.1 * means.min()
+
+
+def test_a_tiny_drifting_hyperparameter_or_a_nan_fails_the_verdict():
+    noise = np.random.default_rng(0).random((2, 400))
+    assert "alpha" in judge({"lp": noise, "alpha": np.tile(np.geomspace(1e-90, 1e-17, 400), (2, 1))}).sentence
+    assert "not finite" in judge({"lp": noise * np.nan}).sentence

@@ -62,6 +62,7 @@ def test_posterior_on_components():
         (lambda: bm.DirichletProcess(0), "alpha must be positive"),
         (lambda: bm.DirichletProcess(np.nan), "alpha must be finite"),
         (lambda: bm.DirichletProcess(dist.Normal()), "not this Normal"),
+        (lambda: bm.DirichletProcess(dist.Gamma(0.001, 0.001)), "too extreme"),
         (lambda: bm.PitmanYor(1, 1), "discount"),
         (lambda: bm.MixtureOfFinite(dist.Gamma(1.0, 1.0)), "k_prior"),
         (lambda: bm.Multinomial("0.1"), "concentration must be a number"),

@@ -190,3 +190,25 @@ def test_new_data_is_matched_by_name(posterior):
         )
     with pytest.raises(bm.InputError, match="has 2 features, but the fit has 3"):
         posterior.predict([[1, 2]])
+
+
+def test_overdispersed_parameters_reach_a_precision_far_from_the_pooled_fits():
+    shares = np.array([0.6, 0.3, 0.04, 0.03, 0.02, 0.01])
+    truth = bm.Mixture(bm.OverdispersedMultinomial(), bm.Finite(2, 100.0))
+    data = truth.simulate(400, length=1000, components=150 * np.array([shares, shares[::-1]]), seed=0)
+    post = exact.quietly(bm.sample, bm.Mixture(truth.family), data, chains=2, warmup=60, draws=40, seed=0)
+    assert post.cluster_count().idxmax() == 2
+    totals = post.parameters(0.99).xs("dirichlet", level="parameter").groupby("cluster").sum()
+    assert ((totals.lower < 150) & (totals.upper > 150) & (totals.upper < 1.5 * totals.lower)).all()
+    assert post.check_dispersion().ratio == pytest.approx(1, abs=0.15)
+
+
+def test_weights_follow_an_unequal_prior():
+    counts, model = (
+        np.repeat(50 * np.eye(2), 10, axis=0),
+        bm.Mixture(bm.Multinomial(), bm.Finite(2, [1, 100])),
+    )
+    post = exact.quietly(
+        bm.sample, model, counts, chains=1, warmup=5, draws=200, init=np.arange(20) // 10, seed=0
+    )
+    np.testing.assert_allclose(post.weights, [11 / 121, 110 / 121], atol=0.01)

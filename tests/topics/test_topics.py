@@ -88,3 +88,11 @@ def test_completion_is_a_probability_for_every_kind_of_fit():
     pairs = np.array([np.bincount(pair, minlength=3) for pair in itertools.product(range(3), repeat=2)])
     for fit in fits:
         assert np.exp(fit.log_completion(np.tile([2, 0, 1], (9, 1)), pairs)).sum() == pytest.approx(1)
+
+
+def test_lda_resumes_from_its_checkpoint(tmp_path):
+    options = {"warmup": 5, "draws": 9, "checkpoint": tmp_path / "run.nc"}
+    first, again = (exact.quietly(bm.sample_lda, exact.FIVE, 2, **options) for _ in range(2))
+    assert again.seed == first.seed
+    longer = exact.quietly(bm.sample_lda, exact.FIVE, 2, warmup=5, draws=20, seed=first.seed)
+    np.testing.assert_array_equal(exact.quietly(again.extend, 11).assignments, longer.assignments)

@@ -81,11 +81,11 @@ def _fitted(options: Namespace) -> Any:
         reason,
     )
     if method in ("plsa", "lda"):
-        _refuse(options, ("family", "prior", "model", "power", "trials", "truncation", "checkpoint"), reason)
+        _refuse(options, ("family", "prior", "model", "power", "trials", "truncation"), reason)
         priors = {
             name: naming.parse(each) for name, each in _given(options, ("alpha", "concentration")).items()
         }
-        stated = _given(options, ("k", "restarts", "estimate", *SAMPLING))
+        stated = _given(options, ("k", "restarts", "estimate", "checkpoint", *SAMPLING))
         return (bm.fit_plsa if is_em else bm.sample_lda)(data, **priors, **stated, **common)
     model = _model(options, data, options.k) or bm.default_model(data)
     if is_em:

@@ -25,6 +25,7 @@ _ID_NAMES = {
     "name",
     *_TAXON_NAMES,
 }
+_WORDS_TOO = {"name", "sample", "gene", "index"}  # above numbers, these may be counted words
 _LABEL_NAMES = {"label", "labels"}
 _MAYBE_LABEL_NAMES = {"class", "group", "target", "category", "cluster", "species"}
 _TEXT_NAMES = {"text", "body", "content", "document", "tweet", "review", "abstract", "message", "sentence"}
@@ -108,7 +109,8 @@ class Table:
         if self.commas_are_decimal or not with_commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
             return ","
         raise InputError(
-            f"line {with_commas.index[0]}, column {self.called(place)}: the comma of {with_commas.iloc[0]} could be "
+            f"line {with_commas.index[0]}, column {self.called(place)}: "
+            f"the comma of {with_commas.iloc[0]} could be "
             "a decimal point or a thousands separator; pass decimal=',' or decimal='.'"
         )
 
@@ -157,7 +159,8 @@ class Table:
             return self._documents(tokeniser)
         if transpose is None and not is_qiime and plain(self.names[self.roles.get("id", 0)]) in _TAXON_NAMES:
             self.notes.append(
-                "Check the orientation: the rows look like features. If samples are columns, pass transpose=True."
+                "Check the orientation: the rows look like features. If samples are columns, "
+                "pass transpose=True."
             )
         return self._numeric(parsed, is_qiime if transpose is None else transpose)
 
@@ -194,64 +197,40 @@ class Table:
             )
 
     def _find_id(self, textual: list[int], parsed: dict[int, pd.Series], may_be_label: bool) -> None:
-        named = [
-            each
-            for each in self._named(_ID_NAMES, self.free)
-            if each in textual or each == self.free[0] or "text" in self.roles
-        ]
+        is_corpus = "text" in self.roles
+        candidates = self.free if is_corpus else [self.free[0], *textual]
+        named = self._named(_ID_NAMES, candidates)
         place = named[0] if named else self.free[0]
         cells, name = self.grid[place], plain(self.names[place])
-        if name in _LABEL_NAMES | _MAYBE_LABEL_NAMES or (
-            "text" in self.roles and not self.has_header and len(self.free) == 1 and may_be_label
-        ):
+        is_label_of_text = is_corpus and may_be_label and not self.has_header and len(self.free) == 1
+        if is_label_of_text or name in _LABEL_NAMES | _MAYBE_LABEL_NAMES:
             return
-        if (self.has_header and not name) or (
-            named and (place in textual or name not in ("name", "sample", "gene", "index"))
-        ):
-            if (
-                cells.is_unique
-                or place in textual
-                or not name
-                or name in _TAXON_NAMES
-                or "text" in self.roles
-            ):
+        if self.has_header and not name:
+            self._assign("id", place)
+        elif place in textual or is_corpus:
+            if named or cells.is_unique:
                 self._assign("id", place)
-                return
-        if place in textual or "text" in self.roles:
-            if cells.is_unique:
-                self._assign("id", place)
+        elif named and name not in _WORDS_TOO and cells.is_unique:
+            self._assign("id", place)
+        else:
+            self._weigh_numbers_as_id(place, parsed, bool(named))
+
+    def _weigh_numbers_as_id(self, place: int, parsed: dict[int, pd.Series], is_named: bool) -> None:
+        values = parsed.get(place, self.grid[place])
+        if not (values.is_unique and (values % 1 == 0).all()):
             return
-        values = parsed.get(place, cells)
-        is_rising = bool(values.notna().all() and (values % 1 == 0).all() and (values.diff()[1:] > 0).all())
-        is_numbering = is_rising and len(values) > 3 and values.iloc[-1] - values.iloc[0] == len(values) - 1
-        is_far_larger = (
-            values.is_unique
-            and len(values) > 3
-            and (values % 1 == 0).all()
-            and values.min() > 1000 + 10 * self._rest(parsed, place).max()
-        )
-        if (
-            is_numbering
-            and values.iloc[0] <= 1
-            and self.has_header
-            and np.nanmax(self._rest(parsed, place) % 1, initial=0) > 0
-        ):
+        is_rising, is_long = values.is_monotonic_increasing, len(values) > 3
+        is_numbering = is_rising and is_long and values.iloc[-1] - values.iloc[0] == len(values) - 1
+        rest = np.nan_to_num(self._values(parsed, [each for each in self.free if each != place]))
+        is_far_larger = is_long and values.min() > 1000 + 10 * rest.max()
+        if is_numbering and values.iloc[0] <= 1 and self.has_header and np.any(rest % 1):
             self.notes.append(f"Column {self.called(place)} numbers the rows, so it was read as their ids.")
             self._assign("id", place)
-        elif (
-            is_numbering
-            or is_far_larger
-            or (is_rising and len(values) > 7)
-            or (named and cells.is_unique)
-            or name == "id"
-        ):
+        elif is_named or is_numbering or is_far_larger or (is_rising and len(values) > 7):
             raise InputError(
-                f"column {self.called(place)} (line {cells.index[0]} on) could be ids or data; "
+                f"column {self.called(place)} (line {values.index[0]} on) could be ids or data; "
                 f"pass id_column={self.called(place)} or id_column=False"
             )
-
-    def _rest(self, parsed: dict[int, pd.Series], place: int) -> Any:
-        return np.nan_to_num(self._values(parsed, [each for each in self.free if each != place]))
 
     def _values(self, parsed: dict[int, pd.Series], places: list[int]) -> Any:
         grid = self.grid[places]
@@ -283,7 +262,8 @@ class Table:
         cells = self.grid[self.roles[role]]
         if cells.isna().any():
             raise InputError(
-                f"line {cells.index[cells.isna()][0]} has no {role} in column {self.called(self.roles[role])}; fill it in, or pass {role}_column="
+                f"line {cells.index[cells.isna()][0]} has no {role} in column "
+                f"{self.called(self.roles[role])}; fill it in, or pass {role}_column="
             )
         return (
             cells.str.normalize("NFC").to_numpy(object) if cells.dtype.kind not in "if" else cells.to_numpy()

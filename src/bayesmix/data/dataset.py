@@ -146,7 +146,8 @@ class Dataset:
         first = int(np.argmax(bad))
         row, column = divmod(first, self.width)
         if self.is_sparse:
-            row, column = np.searchsorted(self.values.indptr, first, "right") - 1, self.values.indices[first]
+            row = int(np.searchsorted(self.values.indptr, first, "right")) - 1
+            column = self.values.indices[first]
         row_name, column_name = self.rows[[row]].tolist()[0], self.columns[[column]].tolist()[0]
         raise InputError(f"{cause}: row {row_name!r}, column {column_name!r} is {self.entries[first]:g}")
 
@@ -239,7 +240,7 @@ def _frame_values(frame: pd.DataFrame) -> Any:
 
 def _matrix(values: Any) -> Any:
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if not sparse.issparse(values):
         try:
             values = np.asarray(values)

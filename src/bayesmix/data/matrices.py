@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +57,13 @@ def from_file(kind: str, content: Any, vocabulary: str | None, transpose: bool) 
 def _check_size(rows: int, columns: int = 1, entries: int = 0, characters: int = 0) -> None:
     if max(rows, columns) > MOST_SIDE:
         raise InputError(
-            f"it claims {rows:,} rows x {columns:,} columns, past the limit of {MOST_SIDE:,}; correct the header, or split the data"
+            f"it claims {rows:,} rows x {columns:,} columns, past the limit of {MOST_SIDE:,}; "
+            "correct the header, or split the data"
         )
     if entries > characters // 2:
         raise InputError(
-            f"its header claims {entries:,} entries, more than {characters:,} characters can hold; correct the header"
+            f"its header claims {entries:,} entries, more than {characters:,} characters can hold; "
+            "correct the header"
         )
 
 
@@ -68,7 +71,8 @@ def _matrix_market(text: str) -> tuple[Any, None]:
     from scipy.io import mminfo, mmread
 
     content = text.encode()
-    _check_size(*mminfo(io.BytesIO(content))[:3], len(content))
+    rows, columns, entries, *_ = mminfo(io.BytesIO(content))
+    _check_size(rows, columns, entries, len(content))
     return mmread(io.BytesIO(content), spmatrix=False), None
 
 
@@ -126,4 +130,10 @@ def _npz(content: bytes) -> tuple[Any, None]:
         return np.atleast_1d(arrays[arrays.files[0]]), None
 
 
-_READERS = {"mtx": _matrix_market, "uci": _uci, "ldac": _lda_c, "svmlight": _svmlight, "npz": _npz}
+_READERS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
+    "mtx": _matrix_market,
+    "uci": _uci,
+    "ldac": _lda_c,
+    "svmlight": _svmlight,
+    "npz": _npz,
+}

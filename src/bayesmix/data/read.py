@@ -26,11 +26,12 @@ _SUFFIXES = {
     "npz": (".npz",),
     "lines": (),
 }
+_PAIR = r"( +(qid|\d+):[-+\d.eE]+)"
 _SIGNATURES = {
     "mtx": r"(?i)%%MatrixMarket",
     "uci": r"(\s*\d+ *\n){3}\s*\d+ \d+ [\d.]+ *(\n|$)",
     "jsonl": r'\s*\{\s*".*\}\s*(\n|$)',
-    "svmlight": r"(\s*(#.*|[-+\d.,]+( +(qid|\d+):[-+\d.eE]+)* *(#.*)?)\n){0,20}[-+\d.,]+( +(qid|\d+):[-+\d.eE]+)+ *(#|\n|$)",
+    "svmlight": rf"(\s*(#.*|[-+\d.,]+{_PAIR}* *(#.*)?)\n){{0,20}}[-+\d.,]+{_PAIR}+ *(#|\n|$)",
 }
 
 

@@ -52,7 +52,10 @@ def _delimiter(lines: list[str], candidates: str) -> str | None:
 
 
 def looks_like_table(text: str) -> bool:
-    """For a file whose suffix does not say. Numbers between spaces could be words' ids, so they are refused."""
+    """For a file whose suffix does not say.
+
+    Numbers between spaces could be words' ids, so they are refused.
+    """
     lines = _head(text)
     later = lines[len(lines) // 2 :]
     if (
@@ -61,7 +64,8 @@ def looks_like_table(text: str) -> bool:
         and " " in later[-1].strip()
     ):
         raise InputError(
-            f"line {text[: text.index(later[0])].count(chr(10)) + 1} holds only numbers, which could be a table or "
+            f"line {text[: text.index(later[0])].count(chr(10)) + 1} holds only numbers, "
+            "which could be a table or "
             "documents; pass delimiter=' ' or format='lines'"
         )
     delimiter = _delimiter(lines, "\t;,|")
@@ -128,18 +132,12 @@ def _count_titles(rows: list[list[str]]) -> int:
 
 
 def _has_header(first: list[str], body: list[list[str]], line: int, layout: Layout, is_tabbed: bool) -> bool:
-    names = {columns.plain(cell) for cell in first}
-    if (
-        not first[0]
-        or names & columns.KNOWN_NAMES
-        or any(isinstance(each, str) for each in layout.roles.values())
-    ):
-        return (
-            bool(first[0])
-            or not _is_numeric([first])
-            or not all(_NUMBER.fullmatch(row[0]) for row in body)
-            or [row[0] for row in body[:2]] in (["0", "1"], ["1", "2"])
-        )
+    is_named = any(isinstance(each, str) for each in layout.roles.values())
+    if is_named or {columns.plain(cell) for cell in first} & columns.KNOWN_NAMES:
+        return True
+    ids = [row[0] for row in body]
+    if not first[0] and (ids[:2] in (["0", "1"], ["1", "2"]) or not _is_numeric([[each] for each in ids])):
+        return True  # an empty corner above row names
     below = [[row[place] for row in body if place < len(row) and row[place]] for place in range(len(first))]
     is_numbers = [bool(cells) and all(_NUMBER.fullmatch(cell) for cell in cells[:3]) for cells in below]
     pairs = list(zip(first, is_numbers, below, strict=True))
@@ -215,7 +213,8 @@ def from_text(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
     grid.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(grid))
     if decimal is None and delimiter in ";\t\x1f" and _could_be_thousands(body):
         raise InputError(
-            f"numbers such as those from line {skipped + 1} on could have decimal points or thousands separators; pass decimal='.' or decimal=','"
+            f"numbers such as those from line {skipped + 1} on could have decimal points or thousands "
+            "separators; pass decimal='.' or decimal=','"
         )
     notes = [f"Title lines were skipped: {titles}."] if titles else []
     table = columns.Table(grid, names, decimal, commas_are_decimal=delimiter == ";")
@@ -257,7 +256,7 @@ def xlsx_as_csv(content: bytes, sheet: str | None) -> str:
 
 
 def from_json_lines(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
-    records = {}
+    records: dict[int, Any] = {}
     for number, line in enumerate(text.split("\n"), 1):
         try:
             records |= {number: json.loads(line)} if line.strip() else {}

@@ -26,33 +26,17 @@ from bayesmix.support import checks
 from bayesmix.support.progress import reporting
 
 _NAMES = {"DirichletProcess": "DP", "PitmanYor": "Pitman-Yor", "MixtureOfFinite": "MFM"}
-_COLUMNS = [
-    "method",
-    "k",
-    "clusters",
-    "lower",
-    "upper",
-    "held_out",
-    "held_out_se",
-    "difference",
-    "difference_se",
-    "validation",
-    "completion",
-    "completion_se",
-    "aic",
-    "bic",
-    "icl",
-    "nmi",
-    "ari",
-    "seconds",
-    "converged",
-    "chosen",
-]
+_COLUMNS = (
+    *("method", "k", "clusters", "lower", "upper", "held_out", "held_out_se", "difference", "difference_se"),
+    *("validation", "completion", "completion_se", "aic", "bic", "icl", "nmi", "ari"),
+    *("seconds", "converged", "chosen"),
+)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Comparison:
-    """table: one row a fit; docs/experiments.md explains its columns. fits: those other than EM's grid, by name.
+    """table: one row a fit; docs/experiments.md explains its columns. fits: those other than EM's
+    grid, by name.
 
     labels: every row's cluster under each chosen fit; predicted for the rows that were held out.
     """
@@ -148,7 +132,8 @@ def compare(
         fits[repr(each.prior) if name in fits else name] = scoring.sample_whole(each, train, **options)
     posterior = next(iter(fits.values()))
     grid = grid or grid_past(posterior.cluster_count_interval()[1], len(inner))
-    entries, best = [], None
+    best = None
+    entries: list[dict[str, Any]] = []
     with reporting("EM over k", progress) as report, scoring.tabulating():
         for each in grid:
             report(len(entries), len(grid))
@@ -189,8 +174,10 @@ def compare(
             entry |= scoring.mean_and_error("difference", entry["scores"] - others[0]["scores"])
     table = pd.DataFrame(entries + others).astype({"k": "Int64"})
     notes = [
-        f"Fitted to {len(train):,} rows. held_out is the mean log predictive density of {len(test):,} others; "
-        f"difference is from {others[0]['method']}'s, row by row. EM's K was chosen on {len(validation):,} of the fitted rows.",
+        f"Fitted to {len(train):,} rows. held_out is the mean log predictive density of "
+        f"{len(test):,} others; "
+        f"difference is from {others[0]['method']}'s, row by row. "
+        f"EM's K was chosen on {len(validation):,} of the fitted rows.",
         *([model.reason] if model.reason else []),
     ]
     if chosen["k"] == grid[-1] or chosen["k"] == grid[0] > 1:

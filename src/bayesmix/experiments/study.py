@@ -146,10 +146,13 @@ class Study:
     ) -> StudyResult:
         """Run the cells that the folder `store` does not hold yet, here or on a `distributed.Client`.
 
-        A cell is known by its data's content, its settings and the code's versions. Failed ones are tried again.
+        A cell is known by its data's content, its settings and the code's versions. Failed ones are
+        tried again.
         """
         assert isinstance(self.seeds, list)
-        folder, rows, running = None if store is None else Path(store), [], {}
+        folder = None if store is None else Path(store)
+        rows: list[dict[str, Any]] = []
+        running: dict[Any, tuple[dict[str, Any], Path | None]] = {}
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)
         total = (
@@ -172,9 +175,8 @@ class Study:
             while len(running) > most_running:
                 for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
                     outcome = _attempt(future.result)
-                    finish(
-                        *running.pop(future), _failure(outcome) if isinstance(outcome, Exception) else outcome
-                    )
+                    row, path = running.pop(future)
+                    finish(row, path, _failure(outcome) if isinstance(outcome, Exception) else outcome)
 
         with reporting("cells", progress) as report:
             for row, data, model, options in self._cells():

@@ -29,7 +29,10 @@ _COLUMNS = [
 
 @dataclasses.dataclass(eq=False, repr=False)
 class StudyResult:
-    """table: one row a cell. `lower` and `upper` bound K with 95% probability; `error` is empty unless it failed."""
+    """table: one row a cell.
+
+    `lower` and `upper` bound K with 95% probability; `error` is empty unless it failed.
+    """
 
     table: pd.DataFrame
 

@@ -34,7 +34,7 @@ class Binomial(Family):
     b: float = 1.0
 
     def __post_init__(self) -> None:
-        if np.ndim(self.trials):
+        if self.trials is not None and np.ndim(self.trials):
             raise InputError(
                 "trials that differ by row travel with the data: pass Dataset(values, trials=...)"
             )

@@ -142,5 +142,10 @@ def adopt(state: Any, first: int, second: int) -> None:
 
 
 @operation
+def settle(state: Any, rows: Array, slot: int, rng: Generator) -> None:
+    """Give a slot parameters that are close to a draw from their posterior given its rows."""
+
+
+@operation
 def relabel(state: Any, source: int, target: int) -> None:
     """Copy a cluster's parameters to another slot."""

@@ -1,6 +1,8 @@
 """Arguments that every fitting function takes."""
 
+import os
 import secrets
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from bayesmix.data.dataset import as_dataset
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
+from bayesmix.results.loading import load_even_if_empty
+from bayesmix.results.storage import fingerprint
 from bayesmix.support.checks import InputError, whole
 
 
@@ -17,7 +21,8 @@ def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
     if not isinstance(model, Mixture):
         if not callable(model) or isinstance(model, type):
             raise InputError(
-                f"the model must be a Mixture(family, prior) or a NumPyro function, not {type(model).__name__}"
+                "the model must be a Mixture(family, prior) or a NumPyro function, "
+                f"not {type(model).__name__}"
             )
         from bayesmix.model.program import from_numpyro
 
@@ -37,3 +42,15 @@ def generators(seed: int, count: int) -> list[np.random.Generator]:
 def checked_lengths(chains: Any, warmup: Any, draws: Any) -> tuple[int, int | None, int | None]:
     warmup = None if warmup is None else whole("warmup", warmup, 0)
     return whole("chains", chains, most=1000), warmup, None if draws is None else whole("draws", draws)
+
+
+def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tuple[str, Any]:
+    """The fingerprint of a call, and the run that the same call left in its checkpoint, if any."""
+    if checkpoint is None:
+        return "", None
+    if not (folder := Path(checkpoint).parent).is_dir():
+        raise InputError(f"the checkpoint's folder, {folder}, does not exist")
+    request, run = fingerprint(asked), load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
+    if run is not None and getattr(run, "request", None) != request:
+        raise InputError(f"{checkpoint} holds a run with other data or settings; choose another path")
+    return request, run

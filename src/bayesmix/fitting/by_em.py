@@ -70,7 +70,7 @@ def fit_em(
                 outcomes, report, 1 if init is not None else restarts, init is None
             )
         labels, sizes, log_likelihood, complete_log_likelihood = runner.em.assess(best)
-        if not sized or len(np.unique(labels)) < len(sizes):
+        if not sized or labels.max() < len(sizes) - 1:
             break
         sticks = 2 * len(sizes)  # the truncation was ours to choose, and it was too small
     if not best.converged and tol > 0 and max_iter == 1000:

@@ -1,17 +1,18 @@
 """`sample`."""
 
 import os
-from pathlib import Path
 from typing import Any
 
-from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, model_and_rows
+import numpy as np
+
+from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, model_and_rows, resumable
 from bayesmix.inference import engines
+from bayesmix.inference.distances import distances
 from bayesmix.inference.driver import BUDGET, Run
-from bayesmix.inference.seeding import largest_first
-from bayesmix.results.loading import load_even_if_empty
 from bayesmix.results.posterior import Posterior
-from bayesmix.results.storage import fingerprint
 from bayesmix.support import checks
+
+_APART = 0.5  # bits of variation of information between starts that count as dispersed
 
 
 def sample(
@@ -48,13 +49,8 @@ def sample(
     method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
     given = None if init is None else engines.given_starts(init, chains, len(rows))
     asked = [model, rows.data, chains, warmup, draws, seed, method, given, split_merge, budget]
-    request = "" if checkpoint is None else fingerprint(asked)
-    if checkpoint is not None and Path(checkpoint).exists():
-        posterior: Posterior = load_even_if_empty(checkpoint)
-        if getattr(posterior, "request", None) != request:
-            raise checks.InputError(
-                f"{checkpoint} holds a run with other data or settings; choose another path"
-            )
+    request, posterior = resumable(checkpoint, asked)
+    if posterior is not None:
         sampler = engines.make_sampler(posterior.model, rows, method, split_merge)
         posterior._advance(sampler, threads, progress, client, checkpoint)
         return posterior
@@ -67,9 +63,7 @@ def sample(
         sampler = engines.make_sampler(fitted, rows, method, split_merge)
         most = fitted.prior.n_components or 0 if method == "blocked" else fitted.prior.most_clusters
         positions = engines.start_chains(sampler, fitted, len(rows), most, given, rngs)
-        is_dispersed = given is None or any(
-            (largest_first(each) != largest_first(given[0])).any() for each in given
-        )
+        is_dispersed = given is None or distances(np.array(given), given[0]).max() >= _APART
         posterior = Posterior(
             model=fitted,
             data=rows.data,

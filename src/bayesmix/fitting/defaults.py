@@ -25,7 +25,10 @@ _MOST_OVERDISPERSED_WIDTH, _MOST_FULL_WIDTH = 1000, 30
 
 
 def default_model(data: Any) -> Mixture:
-    """A Dirichlet process mixture whose family suits the data; its `reason` says why. No label is looked at."""
+    """A Dirichlet process mixture whose family suits the data; its `reason` says why.
+
+    No label is looked at.
+    """
     data = data.pilot if isinstance(data, LocalRows) else as_dataset(data)
     family, reason = _for_counts(data) if data.is_counts else _for_measurements(data)
     return Mixture(family, reason=f"Default model: {reason}.").resolve(data)
@@ -57,7 +60,8 @@ def _gaussian(data: Dataset, why: str) -> tuple[Family, str]:
         return Gaussian(), f"{why}, so components are Gaussian"
     return (
         Gaussian("diag"),
-        f"{why}, so components are Gaussian; diagonal, as {data.width:,} columns are too many for a full covariance",
+        f"{why}, so components are Gaussian; diagonal, "
+        f"as {data.width:,} columns are too many for a full covariance",
     )
 
 
@@ -85,7 +89,8 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
         return plain, f"{found}, so a multinomial will do"
     if is_narrow or effect > _MOST_EFFECT:
         return OverdispersedMultinomial(), f"{found}, so components are overdispersed"
-    # The pilot's clusters absorb part of each burst, so its effect is too low; that of no clusters is too high.
+    # The pilot's clusters absorb part of each burst, so its effect is too low; that of no clusters is too
+    # high.
     effect = max(effect, min(2 * effect - 1, design_effect(rows, 0 * labels)[0]))
     tempered = Multinomial(round(plain.concentration * effect, 3), round(1 / effect, 3))
     return tempered, f"{found}: words come in bursts, so the likelihood has the power 1/{effect:.2f}"

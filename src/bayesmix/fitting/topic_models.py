@@ -1,12 +1,13 @@
 """`fit_plsa` and `sample_lda`."""
 
 import math
+import os
 import time
 import warnings
 from typing import Any
 
 from bayesmix.data.dataset import as_dataset
-from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators
+from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, resumable
 from bayesmix.inference.driver import BUDGET, Run, thread_count
 from bayesmix.priors.base import MOST_COMPONENTS
 from bayesmix.results.topics import LDAPosterior, PLSAFit
@@ -47,7 +48,8 @@ def fit_plsa(
         1.0 if data.is_counts else float(matrix.data.mean())
     )
     priors = (unit * checks.positive("alpha", alpha), unit * checks.positive("concentration", concentration))
-    best, traces = None, []
+    best = None
+    traces: list[Any] = []
     with reporting("pLSA starts", progress) as report:
         for rng in generators(seed, restarts):
             report(len(traces), restarts)
@@ -90,20 +92,27 @@ def sample_lda(
     budget: float = 1.0,
     threads: int | None = None,
     client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> LDAPosterior:
     """Sample k topics by collapsed Gibbs. The priors are as in `fit_plsa`, and the rest as in `sample`."""
-    data, seed, k = as_dataset(data), checked_seed(seed), checks.whole("k", k, most=MOST_COMPONENTS)
+    data, k = as_dataset(data), checks.whole("k", k, most=MOST_COMPONENTS)
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     alpha, concentration = checks.positive("alpha", alpha), checks.positive("concentration", concentration)
     if not data.counts.nnz:
         raise checks.InputError("the data holds no words")
     sampler = LDASampler(data.counts, k, alpha, concentration)
-    positions = [
-        sampler.start(rng.integers(k, size=len(sampler.words)), math.nan, rng)
-        for rng in generators(seed, chains)
-    ]
-    run = Run.of(positions, warmup, draws, budget=BUDGET * checks.positive("budget", budget))
-    posterior = LDAPosterior(data=data, seed=seed, k=k, alpha=alpha, concentration=concentration, run=run)
-    posterior._advance(sampler, threads, progress, client)
+    request, posterior = resumable(
+        checkpoint, [data, k, alpha, concentration, chains, warmup, draws, seed, budget]
+    )
+    if posterior is None:
+        seed, tokens = checked_seed(seed), len(sampler.words)
+        positions = [
+            sampler.start(rng.integers(k, size=tokens), math.nan, rng) for rng in generators(seed, chains)
+        ]
+        run = Run.of(positions, warmup, draws, budget=BUDGET * checks.positive("budget", budget))
+        posterior = LDAPosterior(
+            data=data, seed=seed, k=k, alpha=alpha, concentration=concentration, run=run, request=request
+        )
+    posterior._advance(sampler, threads, progress, client, checkpoint)
     return posterior

@@ -25,7 +25,7 @@ class Position:
     rng: dict[str, Any]
 
     def generator(self) -> np.random.Generator:
-        bits = np.random.PCG64()
+        bits: Any = np.random.PCG64()
         bits.state = self.rng
         return np.random.Generator(bits)
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import math
 import os
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -70,8 +71,11 @@ class Run:
         return judge({name: traces[name] for name in names}, partitions, self.dispersed)
 
     def plan_further(self, is_converged: Callable[[], bool]) -> None:
-        """With the goal reached, set the next one or finish. This depends on operations, never on the clock."""
-        rate = max(np.mean([chain.work / max(chain.sweeps, 1) for chain in self.chains]), 1.0)
+        """With the goal reached, set the next one or finish.
+
+        This depends on operations, never on the clock.
+        """
+        rate = max(statistics.fmean(chain.work / max(chain.sweeps, 1) for chain in self.chains), 1.0)
         affordable = int(self.budget / rate) - self.chains[0].sweeps
         if not self.is_warmup_stated and self.warmup == _TRIAL_SWEEPS:
             self.warmup = int(np.clip(self.budget / rate / 3, 2 * _TRIAL_SWEEPS, WARMUP))

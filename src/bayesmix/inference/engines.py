@@ -10,6 +10,7 @@ from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.seeding import most_starting_clusters, pilot_partition
 from bayesmix.inference.shards import LocalRows, Shards
 from bayesmix.model.mixture import Mixture
+from bayesmix.priors.base import MOST_COMPONENTS
 from bayesmix.priors.hyperprior import quantile
 from bayesmix.priors.sticks import sticks_for
 from bayesmix.support.arrays import Array
@@ -77,7 +78,8 @@ def checked_labels(init: Any, n: int) -> Array:
     codes, names = pd.factorize(labels, sort=True)
     if codes.min() < 0 or (labels.dtype.kind == "f" and np.any(labels % 1)):
         raise InputError("init's labels must be whole numbers or names, with none missing")
-    return labels.astype(np.int64) if labels.dtype.kind in "iuf" and names[0] >= 0 else codes
+    is_numbered = labels.dtype.kind in "iuf" and names[0] >= 0 and names[-1] < MOST_COMPONENTS
+    return labels.astype(np.int64) if is_numbered else codes
 
 
 def within(labels: Array, most: float) -> Array:
@@ -124,6 +126,4 @@ def start_chains(
     )
     starts = given or [rng.integers(count, size=n) for rng, count in zip(rngs, counts, strict=True)]
     alphas = [quantile(model.prior.hyperparameter(), 0.1 + 0.8 * rng.random()) for rng in rngs]
-    return [
-        sampler.start(within(labels, most), *rest) for labels, *rest in zip(starts, alphas, rngs, strict=True)
-    ]
+    return list(map(sampler.start, (within(labels, most) for labels in starts), alphas, rngs))

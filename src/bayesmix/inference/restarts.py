@@ -77,7 +77,8 @@ class Restarts:
         self, outcomes: Iterable[Estimate], report: Report, count: int, is_seeded: bool
     ) -> tuple[Estimate, list[Array]]:
         """The best outcome, run to the end, and every start's trace."""
-        best, place, traces = None, 0, []
+        best, place = None, 0
+        traces: list[Array] = []
         report(0, count)
         for outcome in outcomes:
             if best is None or outcome.objective[-1] > best.objective[-1]:

@@ -83,4 +83,4 @@ def pilot_partition(model: Mixture, data: Dataset, rng: Generator) -> Array:
 
 
 def most_starting_clusters(n: int) -> int:
-    return min(n, max(min(n // 4, 500), 10), max(int(10 * math.sqrt(n)), 1))
+    return min(n, max(n // 4, 10), 500)

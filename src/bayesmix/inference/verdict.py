@@ -25,13 +25,14 @@ class Verdict:
 def judge(traces: dict[str, Array], partitions: Array = None, dispersed: bool = True) -> Verdict:
     """traces: chains x draws by name. partitions: chains x stored draws x rows."""
     # Rounding keeps a constant log joint constant, whichever slots its clusters are in.
-    rounded = {name: np.round(draws, 6) for name, draws in traces.items()}
+    rounded = {name: draws.round(6) if name in ("lp", "entropy") else draws for name, draws in traces.items()}
     rows = {
         name: (draws.mean(), draws.std(), diagnostics.r_hat(draws), diagnostics.bulk_ess(draws))
         for name, draws in rounded.items()
     }
     faults = [f"R-hat of {name} is {row[2]:.2f}" for name, row in rows.items() if row[2] > MOST_R_HAT]
     faults += [f"ESS of {name} is {row[3]:.0f}" for name, row in rows.items() if row[3] < LEAST_ESS]
+    faults += [f"{name} is not finite" for name, draws in traces.items() if not np.isfinite(draws).all()]
     chains, draws = next(iter(traces.values())).shape
     if partitions is not None and chains > 1 and partitions.shape[1] > 4:
         rows["partition"] = (math.nan, math.nan, disagreement(partitions), math.nan)
@@ -44,20 +45,27 @@ def judge(traces: dict[str, Array], partitions: Array = None, dispersed: bool = 
         faults = ["that cannot be judged without two chains of at least four draws"]
     elif counts is not None and not is_constant and not np.ptp(counts, axis=1).any():
         faults = [f"the chains are stuck at K = {', '.join(str(int(k)) for k in counts[:, 0])}"]
-    elif is_constant and not dispersed and not faults:
-        faults = ["K never moved, and the chains did not start apart, so it may be stuck"]
+    elif not (dispersed or faults) and counts is not None and np.mean(counts == np.median(counts)) > 0.9:
+        faults = ["K hardly moved, and the chains did not start apart, so it may be stuck"]
     if faults:
         return Verdict(
             False, f"NOT CONVERGED: {'; '.join(faults)}. Do not report these figures as a posterior.", table
         )
-    sentence = f"Converged: every R-hat is at most {table.r_hat.max():.3f}, every ESS at least {table.ess_bulk.min():.0f}."
+    sentence = (
+        f"Converged: every R-hat is at most {table.r_hat.max():.3f}, "
+        f"every ESS at least {table.ess_bulk.min():.0f}."
+    )
     if counts is not None and is_constant:
         sentence += f" K is certain: chains that started apart all stay at {int(counts[0, 0])}."
+    if not dispersed:
+        sentence += " The chains started together, so a mode that none of them found would not show."
     return Verdict(True, sentence, table)
 
 
 def disagreement(partitions: Array) -> float:
-    """The worst R-hat of the distance to a chain's first partition, which is 1 if all chains are as near to it."""
+    """The worst R-hat of the distance to a chain's first partition, which is 1 if all chains are as near to
+    it.
+    """
     chains, stored, n = partitions.shape
     compared = partitions[:, 1 + spread_out(stored - 1, _COMPARED_DRAWS)].reshape(-1, n)
     return max(

@@ -83,7 +83,8 @@ class Program:
     """
 
     def __init__(self, states: list[dict[str, Site]], data: Dataset, step: int) -> None:
-        self.data, self.sites, self.roles = data, list(states[0].values())[::step], {}
+        self.data, self.sites = data, list(states[0].values())[::step]
+        self.roles: dict[str, str] = {}  # to the names of the sites that play them
         observed = [site for site in states[0].values() if site.is_observed]
         if not observed:
             raise InputError(
@@ -196,7 +197,8 @@ def _own_trace(model: Mixture, data: Dataset, values: dict[str, Array]) -> dict[
 
 
 def _confirm(model: Mixture, program: Program, states: list[dict[str, Site]]) -> None:
-    data, offsets = program.data, {}
+    data = program.data
+    offsets: dict[str, float] = {}
     tolerance = 1e-5 if any(site.is_single_precision for site in states[0].values()) else 1e-9
     for state in states:
         if state.keys() != states[0].keys():

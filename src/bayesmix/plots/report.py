@@ -14,10 +14,12 @@ _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>bayesmix report</title>
 <style>
-body {{ font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 70rem; margin: 2rem auto; padding: 0 1rem }}
+body {{ font: 15px/1.45 system-ui, sans-serif; color: #222;
+  max-width: 70rem; margin: 2rem auto; padding: 0 1rem }}
 h3 {{ font-size: 1.5rem }}
 img {{ max-width: 100% }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }}
@@ -58,6 +60,9 @@ def figure_of(result: Any) -> Any:
 
 
 def report(result: Any, path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Write the summary and plots of a fit, a comparison or a study. The page runs no script and fetches nothing."""
+    """Write the summary and plots of a fit, a comparison or a study.
+
+    The page runs no script and fetches nothing.
+    """
     with replacing(path, overwrite) as temporary:
         temporary.write_text(page(result.summary(), as_png(figure_of(result))), "utf-8")

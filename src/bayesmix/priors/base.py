@@ -111,6 +111,10 @@ class Prior(Declared):
         """The components of n rows, drawn from the prior."""
         raise NotImplementedError
 
+    def draw_masses(self, sizes: Array, rng: np.random.Generator) -> Array:
+        """The occupied clusters' weights, up to a factor, from their posterior; zero for the empty."""
+        return rng.gamma(np.where(sizes > 0, sizes + self.join_offset(), 0.0))
+
     def mode(self, sizes: Array, maximum_likelihood: bool) -> Array:
         """The weights that EM's M-step gives for components of these (expected) sizes."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesmix.priors.base import MOST_COMPONENTS, Prior, two_parameter_factors
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array, Random, pad
 from bayesmix.support.checks import InputError
 
 
@@ -103,6 +103,12 @@ class Finite(Prior):
     def draw_labels(self, n: int, rng: np.random.Generator) -> Array:
         log_weights, _ = self.gibbs(np.zeros(self.k), np.arange(self.k), math.nan, rng)
         return rng.choice(self.k, n, p=special.softmax(log_weights))
+
+    def draw_masses(self, sizes: Array, rng: np.random.Generator) -> Array:
+        if self.is_symmetric:
+            return super().draw_masses(sizes, rng)
+        log_weights, _ = self.gibbs(pad(sizes, self.k), np.arange(self.k), math.nan, rng)
+        return np.exp(log_weights[: len(sizes)]) * (sizes > 0)
 
     def mode(self, sizes: Array, maximum_likelihood: bool) -> Array:
         if self.weights is not None:

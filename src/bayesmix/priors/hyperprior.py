@@ -73,7 +73,7 @@ _FORMS = {
     "LogNormal": _Form(
         ("loc", "scale"),
         lambda loc, scale: {_LOG: loc / scale**2 - 1, _LOG_SQUARED: -0.5 / scale**2},
-        lambda p, loc, scale: math.exp(loc + scale * special.ndtri(p)),
+        lambda p, loc, scale: np.exp(loc + scale * special.ndtri(p)),
     ),
     "HalfNormal": _Form(
         ("scale",),
@@ -89,7 +89,10 @@ _FORMS = {
         lambda p, low, high: low + p * (high - low),
     ),
 }
-_SMALLEST, _LARGEST = 1e-100, 1e10  # beyond them log-gamma differences lose their digits
+_SMALLEST, _LARGEST = (
+    1e-280,
+    1e10,
+)  # beyond them doubles underflow, or log-gamma differences lose their digits
 
 
 def fixed_or_learned(what: str, value: Any, most_dimensions: int = 0) -> Any:
@@ -102,6 +105,8 @@ def fixed_or_learned(what: str, value: Any, most_dimensions: int = 0) -> Any:
             positive(f"the {name} of {what}'s prior", each)
     if prior.name == "Uniform" and not 0 <= prior.arguments["low"] < prior.arguments["high"]:
         raise InputError(f"the Uniform prior of {what} needs 0 <= low < high")
+    if not 1e6 * _SMALLEST < quantile(prior, 0.005) <= quantile(prior, 0.995) < _LARGEST / 10:
+        raise InputError(f"{what}'s prior {prior} has mass at values too extreme to compute with; narrow it")
     return prior
 
 
@@ -114,7 +119,8 @@ def quantile(value: Any, p: float = 0.5) -> Any:
     if not is_learned(value):
         return value
     form = _FORMS[value.name]
-    point = form.quantile(p, *(value.arguments[name] for name in form.arguments))
+    with np.errstate(divide="ignore", over="ignore"):
+        point = form.quantile(p, *(value.arguments[name] for name in form.arguments))
     return float(np.clip(point, 1e6 * _SMALLEST, _LARGEST / 10))
 
 

@@ -74,7 +74,10 @@ class MixtureOfFinite(Prior):
 
     def refusal(self, engine: str) -> str | None:
         if engine != "collapsed":
-            return "MixtureOfFinite has no fixed number of components; sample it with method='auto', or use Finite"
+            return (
+                "MixtureOfFinite has no fixed number of components; sample it with method='auto', "
+                "or use Finite"
+            )
         return None
 
     def join_offset(self) -> float:

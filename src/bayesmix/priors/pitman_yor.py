@@ -24,7 +24,10 @@ class PitmanYor(StickBreaking):
 
     def refusal(self, engine: str) -> str | None:
         if engine != "collapsed" and self.truncation is None:
-            return "PitmanYor's tail is too heavy to size a truncation; state truncation=, or use the CRP sampler"
+            return (
+                "PitmanYor's tail is too heavy to size a truncation; state truncation=, "
+                "or use the CRP sampler"
+            )
         return None
 
     @classmethod

@@ -77,7 +77,9 @@ class Result:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MixtureResult(Result):
-    """model: as fitted, with every prior resolved. n: rows fitted; `data` is a sample of them if they were sharded."""
+    """model: as fitted, with every prior resolved. n: rows fitted; `data` is a sample of them if they were
+    sharded.
+    """
 
     model: Mixture
     n: int

@@ -136,14 +136,18 @@ class EMFit(MixtureResult):
             raise InputError("the Laplace evidence is for a MAP fit of OverdispersedMultinomial")
         shares = self._shares(self._whole_data(), False)
         log_determinant = family.laplace_log_determinant(self.data, self.components, shares)
-        if self.model.prior.free_weights:
-            log_determinant += np.log(self.n**2 / np.maximum(shares.sum(axis=0)[1:], 1.0)).sum()
+        prior, sizes = self.model.prior, shares.sum(axis=0)
+        if np.all(getattr(prior, "weight_concentration", None) == 0):  # on the simplex, as theirs is
+            log_determinant += np.log(self.n**2 / np.maximum(sizes[1:], 1.0)).sum()
+        elif prior.free_weights:  # in the log-ratio coordinates of the weights' prior
+            masses = sizes + getattr(prior, "weight_concentration", 1.0)
+            log_determinant += np.log(masses).sum() - np.log(masses.sum())
         free = self.components.size + (len(self.weights) - 1) * self.model.prior.free_weights
         return float(-self.objective[-1] + log_determinant / 2 - free / 2 * math.log(2 * math.pi))
 
     @property
     def truncation_binds(self) -> bool:
-        return self.model.prior.is_ordered and self.n_clusters == len(self.weights)
+        return self.model.prior.is_ordered and bool(self.labels.max() == len(self.weights) - 1)
 
     @property
     def notes(self) -> list[str]:
@@ -151,7 +155,9 @@ class EMFit(MixtureResult):
         stopped = f"NOT CONVERGED: EM stopped after {self.n_iter} iterations, as max_iter asks."
         notes = [*([] if self.converged else [stopped]), *self._model_notes()]
         if self.truncation_binds:
-            notes.append(f"The truncation binds: all {len(self.weights)} components are occupied. Raise it.")
+            notes.append(
+                f"The truncation binds: the last of {len(self.weights)} sticks is occupied. Raise it."
+            )
         return notes
 
     def summary(self) -> Summary:

@@ -104,13 +104,14 @@ class Posterior(Sampled, MixtureResult):
 
     @property
     def truncation_binds(self) -> bool:
-        """Whether the posterior puts over 1% on filling (blocked) or passing (CRP) the truncation."""
-        prior = self.model.prior
-        if not prior.is_ordered or prior.n_components is None:
+        """Whether over 1% of draws fill (blocked) or pass (CRP) the truncation, or 15% use its last stick."""
+        truncation, counts = self.model.prior.n_components, self.draws["n_clusters"]
+        if not self.model.prior.is_ordered or truncation is None:
             return False
-        return bool(
-            np.mean(self.draws["n_clusters"] >= prior.n_components + (self.method != "blocked")) > 0.01
-        )
+        if self.method != "blocked":
+            return bool(np.mean(counts > truncation) > 0.01)
+        on_last_stick = self.partitions.max(axis=-1) == truncation - 1
+        return bool(np.mean(counts == truncation) > 0.01 or on_last_stick.mean() > 0.15)
 
     # The partition.
 
@@ -194,6 +195,7 @@ class Posterior(Sampled, MixtureResult):
     def _affordable_draws(self, operations: float) -> list[Draw]:
         """As many as a budget allows, between 40 and 1,000."""
         k = self.draws["n_clusters"].mean()
+        operations /= 1 if self.model.family.is_conjugate else 1 + self.data.counts.nnz / 1000
         return self._some_draws(int(np.clip(operations / (1e5 + k * (self.n + self.data.width)), 40, 1000)))
 
     def clusters(self, probability: float = 0.95) -> pd.DataFrame:
@@ -202,8 +204,7 @@ class Posterior(Sampled, MixtureResult):
         prior = self.model.prior
         for draw in self._affordable_draws(2e8):
             sizes, owners = np.bincount(draw.labels), matching(draw.labels, self.labels)
-            masses = rng.gamma(np.where(sizes > 0, sizes + prior.join_offset(), 0.0))
-            masses = masses if prior.free_weights else prior.mode(sizes, False)[: len(sizes)] * (sizes > 0)
+            masses = prior.draw_masses(sizes, rng)
             weights.append(np.bincount(owners, masses, k) / masses.sum())
         low, high = np.quantile(weights, _tails(probability), axis=0)
         table = {
@@ -355,7 +356,8 @@ class Posterior(Sampled, MixtureResult):
             )
         if self.truncation_binds:
             notes.append(
-                f"The truncation binds: {truncation} is too small for a posterior that reaches K = {most}. Raise it."
+                f"The truncation binds: {truncation} is too small for a posterior that reaches K = "
+                f"{most}. Raise it."
             )
         return notes
 

@@ -56,7 +56,10 @@ class Predictor:
         prior = self.model.prior
         if self.is_blocked:  # a mode in log-ratio coordinates is the posterior mean
             return np.log((prior.replace(alpha=alpha) if prior.is_ordered else prior).mode(sizes, False))
-        clusters, weights = np.count_nonzero(sizes), np.where(sizes > 0, sizes + prior.join_offset(), 0.0)
+        clusters, weights = (
+            int(np.count_nonzero(sizes)),
+            np.where(sizes > 0, sizes + prior.join_offset(), 0.0),
+        )
         factors = prior.log_partition_factors(int(sizes.sum()) + 1, clusters + 1, alpha)
         weights[spare] = np.exp(factors[-1] - factors[-2]) if clusters else 1.0
         with np.errstate(divide="ignore"):
@@ -71,7 +74,7 @@ class Predictor:
             log_weights = self._log_weights(sizes, draw.alpha, spare)
         else:
             log_weights = np.zeros((self.slots, self.slots))
-            for own in np.flatnonzero(sizes):
+            for own in np.flatnonzero(sizes).tolist():
                 others = sizes - (np.arange(self.slots) == own)
                 log_weights[own] = self._log_weights(others, draw.alpha, spare if others[own] else own)
         step = max(_CELLS_AT_ONCE // self.slots, 1)

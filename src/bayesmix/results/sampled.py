@@ -72,7 +72,7 @@ class Sampled(Result):
         elif run.is_finished:
             run.is_draws_stated, run.budget = (
                 False,
-                2 * max(run.budget, np.mean([each.work for each in run.chains])),
+                2 * max(run.budget, *(each.work for each in run.chains)),
             )
         run.is_finished = False
         self._advance(self._sampler(), threads, progress)

@@ -14,7 +14,7 @@ MOST_ROWS_SHOWN = 20
 class Summary(str):
     """A string, with the `facts`, `notes` and `tables` that it was made from."""
 
-    title: str
+    heading: str
     facts: dict[str, Any]
     notes: list[str]
     tables: dict[str, pd.DataFrame]
@@ -30,11 +30,11 @@ class Summary(str):
                 text = map_text(table.head(_most(name)), printable).to_string(na_rep="", float_format=shown)
             lines += ["", name, text, *_more(name, table)]
         summary = super().__new__(cls, "\n".join(lines))
-        summary.title, summary.facts, summary.notes, summary.tables = title, facts, notes, tables
+        summary.heading, summary.facts, summary.notes, summary.tables = title, facts, notes, tables
         return summary
 
     def __getnewargs__(self) -> Any:
-        return self.title, self.facts, self.notes, self.tables
+        return self.heading, self.facts, self.notes, self.tables
 
     def __repr__(self) -> str:
         return str(self)
@@ -46,7 +46,7 @@ class Summary(str):
         facts = "".join(
             f"<tr><th>{name}</th><td>{_html(shown(value))}</td></tr>" for name, value in self.facts.items()
         )
-        parts = [f"<h3>{_html(self.title)}</h3><table class='facts'>{facts}</table>"]
+        parts = [f"<h3>{_html(self.heading)}</h3><table class='facts'>{facts}</table>"]
         parts += [
             f"<p class='note{' alarm' * note.startswith('NOT')}'>{_html(note)}</p>" for note in self.notes
         ]
@@ -66,7 +66,7 @@ class Summary(str):
 
         tables = {_key(name): plain(table.reset_index(), "records") for name, table in self.tables.items()}
         facts = pd.Series({_key(name): value for name, value in self.facts.items()}, dtype=object)
-        return {"title": self.title, **plain(facts, "index"), "notes": self.notes, **tables}
+        return {"title": self.heading, **plain(facts, "index"), "notes": self.notes, **tables}
 
 
 def shown(value: Any) -> str:

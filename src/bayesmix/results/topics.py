@@ -189,7 +189,10 @@ class LDAPosterior(Sampled, TopicResult):
         return np.divide(mixes, len(draws)), np.divide(words, len(draws))
 
     def to_arviz(self, topics: bool = False) -> Any:
-        """The installed ArviZ's own container. `topics` adds draws of both tables, at up to 100 draws a chain."""
+        """The installed ArviZ's own container.
+
+        `topics` adds draws of both tables, at up to 100 draws a chain.
+        """
         if not topics:
             return arviz_adapter.container(self._arviz_groups())
         chains, stored, tokens = self.assignments.shape

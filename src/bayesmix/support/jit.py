@@ -112,7 +112,9 @@ large_operation = functools.partial(operation, inline=False)
 
 
 class _WhileCompiling(event.Listener):
-    """Says once that kernels are being compiled, and pauses the garbage collector, which would take a fifth of the time."""
+    """Says once that kernels are being compiled, and pauses the garbage collector, which would take a fifth
+    of the time.
+    """
 
     has_said, outermost = False, None
 

@@ -55,7 +55,10 @@ def _sweep(c: _Counts, rng: Generator) -> float:
                 new += lanes.count_at_most(lanes.load(c.sums, low), threshold)
             if new != old:
                 c.topics[token] = new
-                for topic, sign in ((old, -1), (new, 1)):  # whole lanes, which the next load can take at once
+                for topic, sign in (
+                    (int(old), -1),
+                    (new, 1),
+                ):  # whole lanes, which the next load can take at once
                     low = topic & -WIDTH
                     change = sign * lanes.unit(topic - low)
                     lanes.store(c.mix, low, lanes.load(c.mix, low) + change)

@@ -85,7 +85,8 @@ def run(
     threads: int,
     fold_in: bool = False,
 ) -> Topics:
-    """EM from the given start. `priors` are pseudo-counts for the mixes and the words; zeros give maximum likelihood.
+    """EM from the given start. `priors` are pseudo-counts for the mixes and the words; zeros give
+    maximum likelihood.
 
     With `fold_in` the topics stay as they are.
     """

@@ -16,7 +16,9 @@ class Conjugate(NamedTuple):
     floor: Array  # of each column's variance, under maximum likelihood
 
     def update(self, sums: Array, sizes: Array) -> tuple[Array, Array, Array]:
-        """The rows' mean, the posterior mean, and the root of what their gap from the prior adds to the scale."""
+        """The rows' mean, the posterior mean, and the root of what their gap from the prior adds to the
+        scale.
+        """
         average = sums / namespace(sums).maximum(sizes, 1e-300)
         gap = (average - self.mean[:, None]) * (self.precision * sizes / (self.precision + sizes)) ** 0.5
         return average, (sums + self.precision * self.mean[:, None]) / (self.precision + sizes), gap
@@ -73,7 +75,8 @@ class FullAlgebra(NamedTuple):
         xp, (average, scatter, mean, scale) = namespace(stats), self._posterior(stats, sizes)
         if not maximum_likelihood:
             return mean, scale / (self.prior.dof + sizes + self.d + 2)
-        # Clipping eigenvalues solves the constrained problem, so the likelihood cannot fall; a ridge does not.
+        # Clipping eigenvalues solves the constrained problem, so the likelihood cannot fall; a ridge does
+        # not.
         floor = xp.sqrt(self.prior.floor[:, None] * self.prior.floor)
         values, vectors = xp.linalg.eigh(xp.moveaxis(scatter / xp.maximum(sizes, 1e-300), -1, 0) / floor)
         return average, xp.moveaxis((vectors * xp.maximum(values, 1.0)[:, None]) @ vectors.mT * floor, 0, -1)

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
-from scipy import special
+from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import WordCounts, component_table, feature_bucket, with_entries
@@ -65,7 +64,7 @@ class OverdispersedMultinomial(WordCounts):
         """The distinct (word, count) pairs. A row's total is a pair too, with word -1."""
         return _distinct_pairs(data)[0]
 
-    def algebra(self, width: int, survey: Array) -> "_Algebra":
+    def algebra(self, width: int, survey: Array) -> Any:
         size, words = bucket(len(survey), 256, 1024), feature_bucket(width)
         word = pad(np.where(survey["word"] < 0, words, survey["word"]), size)
         count = pad(survey["count"].astype(float), size)[:, None]
@@ -74,7 +73,7 @@ class OverdispersedMultinomial(WordCounts):
     def encode(self, data: Dataset, survey: Array) -> Any:
         """Which pairs each row holds: the likelihood is linear in these, whatever the counts' size."""
         pairs, which, rows = _distinct_pairs(data)
-        columns = np.arange(len(pairs)) if len(pairs) == len(survey) else np.searchsorted(survey, pairs)
+        columns: Array = np.arange(len(pairs)) if len(pairs) == len(survey) else survey.searchsorted(pairs)
         shape = (len(data), bucket(len(survey), 256, 1024))
         return sparse.csr_array((np.ones(len(rows)), (rows, columns[which])), shape)
 

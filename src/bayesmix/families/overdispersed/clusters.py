@@ -20,7 +20,7 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, inlined
 
 _TINY = 1e-300
-_FIT_STEPS = 6
+_FIT_STEPS = 12
 _DRAFT_PRIOR_ROWS = 3.0  # each side of a draft starts from the pooled fit, with this many rows' weight
 _MERGED = 2
 
@@ -40,10 +40,11 @@ class _Clusters(NamedTuple):
     offered: Array  # the slot on offer, and the total of its parameters that are not drawn yet
     tables: Array  # slots x words
     rates: Array
+    factors: Array
     draft_tables: Array  # 2 x (words + 1)
     draft_rates: Array
     proposed: Array  # (first part, second part, merged) x words
-    fitted: Array  # (mode, Gamma shape) x words
+    fitted: Array  # (mode, curvature, step) x words
 
 
 def factory(data: Dataset, shape: float, rate: float, pooled: Array) -> Callable[[int], _Clusters]:
@@ -59,10 +60,11 @@ def factory(data: Dataset, shape: float, rate: float, pooled: Array) -> Callable
         offered=np.array([-1.0, 0.0]),
         tables=np.zeros((capacity, width)),
         rates=np.zeros(capacity),
+        factors=np.zeros(capacity),
         draft_tables=np.zeros((2, width + 1)),
         draft_rates=np.zeros(2),
         proposed=np.zeros((3, width)),
-        fitted=np.zeros((2, width)),
+        fitted=np.zeros((3, width)),
     )
 
 
@@ -185,8 +187,31 @@ def _draw_tables(alpha: float, customers: float, rng: Generator) -> int:
     return tables
 
 
+@compiled
+def _rescale(s: _Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+    """A Metropolis step on each cluster's total, which the augmentation moves slowly when it is large."""
+    for slot in range(len(sizes)):
+        if sizes[slot]:
+            log_factor = (2 * rng.random() - 1) * math.exp(2 * rng.random()) / math.sqrt(sizes[slot])
+            s.factors[slot] = factor = math.exp(log_factor)
+            s.rates[slot] = s.shape * s.sampled.shape[1] * log_factor - s.rate * s.totals[slot] * (factor - 1)
+            for word in range(s.sampled.shape[1]):
+                s.tables[slot, word] = factor * s.sampled[slot, word]
+    for row, slot in enumerate(labels):
+        s.rates[slot] += _log_likelihood(s, row, s.tables[slot], s.factors[slot] * s.totals[slot])
+        s.rates[slot] -= _log_likelihood(s, row, s.sampled[slot], s.totals[slot])
+    for slot in range(len(sizes)):
+        if sizes[slot]:
+            if math.log1p(-rng.random()) < s.rates[slot]:
+                _copy(s.tables[slot], s.sampled[slot])
+            s.totals[slot], s.rates[slot] = _sum(s.sampled[slot]), 0.0
+            for word in range(s.sampled.shape[1]):
+                s.tables[slot, word] = 0.0
+
+
 @kernel.refresh.register(_Clusters)
 def _refresh(s: _Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+    _rescale(s, labels, sizes, rng)
     for row, slot in enumerate(labels):
         total = s.totals[slot]
         if s.lengths[row]:
@@ -226,25 +251,50 @@ def _expected_tables(alpha: float, customers: float) -> float:
     return 1.0 + alpha * (math.log(far / near) + (1 / (far * far) - 1 / (near * near)) / 28)
 
 
+@inlined
+def _curvature(alpha: float, customers: float) -> float:
+    """About alpha^2 * (trigamma(alpha) - trigamma(alpha + customers))."""
+    return 1 + alpha * alpha * (1 / (alpha + 0.55) - 1 / (alpha + customers - 0.45)) if customers else 0.0
+
+
 @compiled
-def _weight(s: _Clusters, rows: Array, alpha: Array, is_drawn: bool, rng: Generator) -> float:
-    """log p(alpha, rows) - log q(alpha | rows), where q is fitted to the rows; first draws alpha from q if asked."""
-    mode, shapes, width = s.fitted[0], s.fitted[1], len(alpha)
+def _fit(s: _Clusters, rows: Array) -> None:
+    """Newton's method in log parameters, as in EM. Leaves their mode and its curvatures in `fitted`."""
+    mode, curvatures, steps = s.fitted[0], s.fitted[1], s.fitted[2]
     _copy(s.pooled, mode)
     for _ in range(_FIT_STEPS):
-        total, rate = _sum(mode), s.rate
-        for word in range(width):
-            shapes[word] = s.shape
+        total, rate, coupling = _sum(mode), s.rate, 0.0
+        for word in range(len(mode)):
+            steps[word] = curvatures[word] = s.shape
         for row in rows:
             rate += _expected_tables(total, s.lengths[row]) / total
+            coupling += _curvature(total, s.lengths[row]) / total**2
             for entry in range(s.starts[row], s.starts[row + 1]):
-                shapes[s.words[entry]] += _expected_tables(mode[s.words[entry]], s.counts[entry])
-        for word in range(width):
-            mode[word], shapes[word] = shapes[word] / rate, s.shape
-    for row in rows:  # a Gamma's shape is its curvature in the log
-        for entry in range(s.starts[row], s.starts[row + 1]):
-            at = mode[s.words[entry]]
-            shapes[s.words[entry]] += 1 + at * at * (1 / (at + 0.55) - 1 / (at + s.counts[entry] - 0.45))
+                word = s.words[entry]
+                steps[word] += _expected_tables(mode[word], s.counts[entry])
+                curvatures[word] += _curvature(mode[word], s.counts[entry])
+        pull, damping, largest = 0.0, 1.0, 0.0
+        for word in range(len(mode)):
+            tables = steps[word]
+            steps[word] = math.log(tables / (rate * mode[word])) * tables / curvatures[word]
+            pull += mode[word] * min(max(steps[word], -1.0), 1.0)
+            damping -= coupling * mode[word] ** 2 / curvatures[word]
+        for word in range(len(mode)):
+            shared = coupling * pull / max(damping, 0.05) * mode[word] / curvatures[word]
+            step = min(max(steps[word] + min(max(shared, -1.0), 1.0), -4.0), 2.0)
+            mode[word], largest = mode[word] * math.exp(step), max(largest, step * step * curvatures[word])
+        if largest < 0.2:  # in posterior variances
+            return
+
+
+@compiled
+def _weight(s: _Clusters, rows: Array, alpha: Array, is_drawn: bool, rng: Generator) -> float:
+    """log p(alpha, rows) - log q(alpha | rows), after drawing alpha from q if asked.
+
+    q is a Gamma for each parameter, with the fitted mode and curvature in the log.
+    """
+    _fit(s, rows)
+    mode, shapes, width = s.fitted[0], s.fitted[1], len(alpha)
     value = 0.0
     for word in range(width):
         shape, rate = shapes[word], shapes[word] / mode[word]
@@ -265,6 +315,12 @@ def _merge_gain(
     gain = _weight(s, rows, s.sampled[first] if is_split else s.proposed[_MERGED], not is_split, rng)
     gain -= _weight(s, rows[:cut], s.proposed[0] if is_split else s.sampled[first], is_split, rng)
     return gain - _weight(s, rows[cut:], s.proposed[1] if is_split else s.sampled[second], is_split, rng)
+
+
+@kernel.settle.register(_Clusters)
+def _settle(s: _Clusters, rows: Array, slot: int, rng: Generator) -> None:
+    _weight(s, rows, s.sampled[slot], True, rng)
+    s.totals[slot] = _sum(s.sampled[slot])
 
 
 @kernel.adopt.register(_Clusters)

@@ -96,7 +96,7 @@ def anchors(alike: Affinity, n: int, rng: Generator) -> tuple[int, int]:
     """Two different rows. Mostly they share a word, but any pair is possible."""
     first = int(rng.random() * n)
     if alike.words.starts[first + 1] > alike.words.starts[first] and rng.random() < 0.8:
-        second = np.int64(_any_of(alike.holders, np.int64(_any_of(alike.words, first, rng)), rng))
+        second = _any_of(alike.holders, _any_of(alike.words, first, rng), rng)
         if second != first:
             return first, second
     return first, (first + 1 + int(rng.random() * (n - 1))) % n

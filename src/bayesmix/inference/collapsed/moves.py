@@ -91,12 +91,12 @@ def _allocate(
     or something below `least` as soon as it is certain to be, and how many rows were drafted.
     """
     rows, draft, sizes0, sizes1, log_q, product = p.rows, draft_slot(p), 1, 1, 0.0, 1.0
-    for side, anchor in enumerate((a, b)):
-        place = side
+    for end, anchor in enumerate((a, b)):
+        place = end
         while rows[place] != anchor:
             place += 1
-        rows[place], rows[side], p.flags[anchor] = rows[side], anchor, side
-        kernel.draft_add(state, anchor, draft + side)
+        rows[place], rows[end], p.flags[anchor] = rows[end], anchor, end
+        kernel.draft_add(state, anchor, draft + end)
     for place in range(2, count):
         pick = place + int(rng.random() * (count - place))
         row = np.int64(rows[pick])

@@ -111,11 +111,11 @@ def compact(state: Any, p: Partition, law: Law) -> None:
     for slot in range(clusters, top):
         p.heads[slot] = -1
     for row in range(len(p.labels)):
-        slot = np.int64(p.labels[row])
+        slot = int(p.labels[row])
         if slot >= clusters:
             if p.heads[slot] < 0:
                 p.heads[slot] = p.tally[SPARE]
-                kernel.relabel(state, slot, p.tally[SPARE])
+                kernel.relabel(state, np.int64(slot), p.tally[SPARE])
             reassign(state, p, law, row, np.int64(p.heads[slot]))
 
 

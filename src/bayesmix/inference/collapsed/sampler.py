@@ -16,7 +16,6 @@ from bayesmix.support.lanes import WIDTH
 
 #: Operations spent on split-merge and on group moves in a sweep, relative to its Gibbs scan.
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
-_UPDATES_TO_SETTLE = 25
 
 
 class Seating:
@@ -46,7 +45,7 @@ class Seating:
             state.sampled[: len(sampled)] = sampled
         sweep.load(*arrays)
         if not sampled.size and not self.model.family.is_conjugate:
-            sweep.refresh(state, seats, _UPDATES_TO_SETTLE, rng)
+            sweep.settle(state, seats, np.argsort(labels, kind="stable").astype(np.int32), rng)
 
 
 class CollapsedSampler:
@@ -62,7 +61,7 @@ class CollapsedSampler:
         self.order = family.scan_order(data).astype(np.int32)[: n if scan else 0]
         self.costs = tuple(map(float, family.costs(data)[:2]))
         self.constant = family.likelihood_power * float(family.row_constants(data).sum())
-        self.live: dict[int, tuple[dict[str, Any], Any]] = {}
+        self.live: dict[int, Any] = {}
 
     def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position:
         labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)

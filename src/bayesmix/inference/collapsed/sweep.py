@@ -25,7 +25,8 @@ from bayesmix.support.jit import compiled, entry_point
 from bayesmix.support.reference import by_reference
 
 SPLIT_MERGE, GROUP = range(2)
-_GROWTH_COST = 50.0
+_GROWTH_COST = 50.0  # operations to grow a group by one row
+_UPDATES_TO_SETTLE = 8
 
 
 class Plan(NamedTuple):
@@ -46,10 +47,18 @@ def load(state: Any, p: Partition, law: Law) -> None:
 
 
 @entry_point
-def refresh(state: Any, p: Partition, times: int, rng: Generator) -> None:
-    """Update the continuous variables alone."""
-    for _ in range(times):
-        kernel.refresh(by_reference(state), p.labels, p.sizes, rng)
+def settle(state: Any, p: Partition, by_slot: Array, rng: Generator) -> None:
+    """Draw explicit parameters given the labels: approximately, then by exact updates.
+
+    `by_slot` sorts the rows.
+    """
+    state, end = by_reference(state), 0
+    for slot, size in enumerate(p.sizes):
+        if size:
+            kernel.settle(state, by_slot[end : end + size], slot, rng)
+        end += size
+    for _ in range(_UPDATES_TO_SETTLE):
+        kernel.refresh(state, p.labels, p.sizes, rng)
 
 
 @compiled
