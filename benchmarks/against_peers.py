@@ -175,7 +175,8 @@ def twins():
 from common import *
 data, fit = bm.read({str(path)!r}, transpose=True), bm.fit_em
 def seven():
-    return [fit(bm.Mixture(bm.OverdispersedMultinomial(), bm.Finite(k)), data, restarts=1, seed=0) for k in range(1, 8)]
+    models = [bm.Mixture(bm.OverdispersedMultinomial(), bm.Finite(k)) for k in range(1, 8)]
+    return [fit(model, data, restarts=1, seed=0) for model in models]
 print(timed(seven)[0], timed(seven)[0], sum(-each.objective[-1] for each in seven()))"""
     first, again, objective = fresh(code)[2]
     note = f"sum of the seven objectives (lower is better): {objective:,.0f} against {sum(objectives):,.0f}"

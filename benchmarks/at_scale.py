@@ -12,7 +12,8 @@ import bayesmix as bm
 DEMONSTRATION = """
 import time, bayesmix as bm
 sources = [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]]
-data = bm.Mixture(bm.Multinomial(), bm.Finite(3, 10.0)).simulate(100, length=(5, 20), components=sources, seed=0)
+truth = bm.Mixture(bm.Multinomial(), bm.Finite(3, 10.0))
+data = truth.simulate(100, length=(5, 20), components=sources, seed=0)
 def run():
     began = time.perf_counter()
     post = bm.sample(bm.Mixture(bm.Multinomial()), data, seed=0)
@@ -45,8 +46,9 @@ def news():
     yield "GoogleNews_T, 4 x (500 + 1,000) sweeps", duration(seconds), f"peak {megabytes:,.0f} MB"
     code = """
 from common import *
-run = lambda threads: timed(bm.sample, bm.Mixture(bm.Multinomial()), corpus('GoogleNews_T'), chains=2, warmup=100, draws=400, seed=0, threads=threads)[0]
-run(2)
+model, data = bm.Mixture(bm.Multinomial()), corpus('GoogleNews_T')
+run = lambda n: timed(bm.sample, model, data, chains=2, warmup=100, draws=400, seed=0, threads=n)[0]
+bm.sample(model, data, warmup=0, draws=1)
 print(run(1), run(2))"""
     one, two = fresh(code)[2]
     yield "Two chains on two threads", duration(two), f"{one / two:.2f} times as fast as on one"
@@ -62,9 +64,11 @@ def million():
             code = f"""
 from common import *
 data, model, truth = bm.read({str(path)!r}), bm.Mixture(bm.Multinomial()), np.fromfile({str(labels)!r}, int)
-sweep = [timed(bm.sample, model, data, chains=1, init=truth, warmup=0, draws=draws, split_merge=False)[0] for draws in (1, 1, 6)]
+scan = dict(chains=1, init=truth, warmup=0, split_merge=False)
+bm.sample(model, data.take([0, 1]), draws=1).labels
+sweep = [timed(bm.sample, model, data, draws=draws, **scan)[0] for draws in (1, 4)]
 fit, post = timed(bm.sample, model, data, chains=2, warmup=50, draws=50, seed=0)
-print((sweep[2] - sweep[1]) / 5, fit, timed(lambda: post.labels)[0], *post.draws["n_clusters"][:, -1])
+print((sweep[1] - sweep[0]) / 3, fit, timed(lambda: post.labels)[0], *post.draws["n_clusters"][:, -1])
 from bayesmix.results.base import agreement
 print(agreement(truth, post.labels)["NMI"])"""
             _, megabytes, (sweep, fit, summary, *counts, nmi) = fresh(code)

@@ -1,5 +1,7 @@
 """Convergence and quality on the public data sets."""
 
+import os
+
 import numpy as np
 from common import DATA, corpus, duration, timed
 
@@ -8,6 +10,7 @@ from bayesmix.inference import diagnostics
 from bayesmix.inference.collapsed import sampler
 from bayesmix.results.base import agreement
 
+BUDGET = float(os.environ.get("BAYESMIX_BUDGET", 1))
 PLAIN = bm.Mixture(bm.Multinomial(0.1))
 
 
@@ -67,11 +70,13 @@ def quality():
     names = ("Tweet", "GoogleNews_T", "GoogleNews_TS", "SearchSnippets", "BBC", "20NG", "Twins")
     for name in names:
         data = bm.read(DATA / "microbiome/Twins.csv", transpose=True) if name == "Twins" else corpus(name)
-        seconds, post = timed(lambda data=data: bm.sample(bm.default_model(data), data, seed=0))
+        seconds, post = timed(
+            lambda data=data: bm.sample(bm.default_model(data), data, seed=0, budget=BUDGET)
+        )
         scores = "".join(f"{key} {value:.3f}, " for key, value in agreement(data.labels, post.labels).items())
         counts = f"mean K {post.draws['n_clusters'].mean():.1f}, summary K {post.labels.max() + 1}"
         yield (
-            f"{name}, all defaults: {post.model.family}",
+            f"{name}, default model: {post.model.family}",
             duration(seconds),
             f"{scores}{counts}, converged: {post.converged}",
         )

@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayesmix as bm
+from bayesmix.inference.collapsed import sweep
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 
 MOVES = {
@@ -190,23 +191,25 @@ def test_lp_is_the_log_joint_of_any_counts(counts, concentration, alpha):
     np.testing.assert_allclose(post.draws["lp"], joints[exact.partition_number(post.partitions)], atol=1e-6)
 
 
-def test_scores_are_right_in_every_lane():
-    """Tiny data fills only the first group of lanes, so the wide loops are checked here."""
-    counts = np.random.default_rng(0).poisson(0.6, (140, 30))
-    post = exact.quietly(
-        bm.sample,
-        bm.Mixture(bm.Multinomial(0.3), bm.DirichletProcess(6000.0)),
-        counts[:120],
-        chains=1,
-        draws=1,
-        seed=0,
+@pytest.mark.parametrize(("n", "words"), [(60, 30), (330, 200)])
+def test_scores_are_right_among_many_clusters(n, words):
+    """Tiny data reaches neither the wide loops nor the lists; this checks them after some sweeps."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.geomspace(1.0, 0.01, words), (n, words))
+    sampler = CollapsedSampler(
+        bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), bm.Dataset(counts)
     )
-    labels = np.unique(post.partitions[0, 0], return_inverse=True)[1]
-    assert labels.max() > 40
-    alphas = 0.3 + np.array([counts[:120][labels == k].sum(0) for k in range(labels.max() + 2)])
-    each = stats.dirichlet_multinomial.logpmf(counts[120:, None], alphas, counts[120:].sum(1)[:, None])
-    expected = logsumexp(each, axis=1, b=np.append(np.bincount(labels), 6000) / 6120)
-    np.testing.assert_allclose(post.log_predictive(counts[120:]), expected, atol=1e-5)
+    labels = sampler.advance(
+        0, sampler.start(np.arange(n), 4.0 * n, rng), 10, np.zeros(0, bool)
+    ).position.labels
+    assert 0.65 * n < len(set(labels)) < n
+    scores = np.zeros((20, labels.max() + 1))
+    sweep.score_rows(*sampler.live[0][1][:2], 0, False, scores, rng)
+    members = labels == np.arange(labels.max() + 1)[:, None]
+    alphas = 20 + members @ counts - members.T[:20, :, None] * counts[:20, None]
+    np.testing.assert_allclose(
+        scores, exact.log_beta(alphas + counts[:20, None]) - exact.log_beta(alphas), atol=1e-5
+    )
 
 
 def test_there_is_no_cap_on_clusters():

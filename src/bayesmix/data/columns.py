@@ -291,11 +291,15 @@ class Table:
             cause = (
                 "the cell is missing; fill it in"
                 if pd.isna(cell)
-                else f"{cell!r} is not a finite number; correct it"
+                else f"{str(cell)!r} is not a finite number; correct it"
             )
             raise InputError(
                 f"line {self.grid.index[row]}, column {place}: {cause}, or pass ignore_columns=[{place}]"
             )
+        last_id = self.grid[self.roles["id"]].iloc[-1] if "id" in self.roles else ""
+        if plain(last_id) in _TOTAL_NAMES and np.allclose(values[:-1].sum(0), values[-1]):
+            values, self.grid = values[:-1], self.grid[:-1]
+            self.notes.append("The last row holds totals, and was left out.")
         rows, labels = self._complete("id"), self._complete("label")
         names = [self.names[place] for place in self.free] if self.has_header else None
         trials = self.numbers(self.roles["trials"]).to_numpy() if "trials" in self.roles else None
@@ -307,15 +311,6 @@ class Table:
         ):
             values, names = values[:, :-1], names[:-1]
             self.notes.append("The last column holds totals, and was left out.")
-        if (
-            rows is not None
-            and plain(rows[-1]) in _TOTAL_NAMES
-            and np.allclose(values[:-1].sum(0), values[-1])
-        ):
-            values, rows, labels, trials = (
-                None if each is None else each[:-1] for each in (values, rows, labels, trials)
-            )
-            self.notes.append("The last row holds totals, and was left out.")
         if transpose and (labels is not None or trials is not None):
             raise InputError(
                 "with transpose=True a column cannot describe the samples; pass ignore_columns= for it"

@@ -45,7 +45,7 @@ def _head(text: str) -> list[str]:
 
 
 def _delimiter(lines: list[str], candidates: str) -> str | None:
-    """The first candidate that most of the later lines hold outside quotes; the earlier ones may be titles."""
+    """The first candidate that most of the later lines hold outside quotes; earlier ones may be titles."""
     later = re.sub(r'(?m)(?:^|(?<=[\t;,|]))"[^"]*"', "", "\n".join(lines)).split("\n")
     later = later[len(later) // 2 :]
     return next((each for each in candidates if statistics.mean(each in line for line in later) > 0.5), None)

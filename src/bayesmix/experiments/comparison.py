@@ -67,7 +67,10 @@ class Comparison:
             "converged": bool(self.table.converged[self.table.chosen].all()),
         }
         return Summary(
-            "EM beside the samplers", facts, self.notes, {"Comparison": self.table.set_index("method")}
+            "EM beside the samplers",
+            facts,
+            self.notes,
+            {"Comparison": self.table.astype({"k": float}).set_index("method")},
         )
 
     def __repr__(self) -> str:

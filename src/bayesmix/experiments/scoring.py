@@ -34,7 +34,7 @@ def split_if_asked(
 
 
 def split(model: Mixture, data: Dataset, is_held: Array) -> tuple[Dataset, Dataset]:
-    """Rows to fit, and held-out rows without the words that the former lack, so that all methods score alike."""
+    """Rows to fit, and held-out rows without the words that those lack, so that methods score alike."""
     data = model.family.check(data)
     fitted = data.take(~is_held)
     return fitted, model.family.informative(data.take(is_held), fitted)

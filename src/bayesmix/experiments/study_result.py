@@ -62,7 +62,7 @@ class StudyResult:
         return pd.DataFrame(means, groups.size().index)
 
     def paired(self, baseline: tuple[str, str] | None = None) -> pd.DataFrame:
-        """Mean differences, seed by seed, from a (model, method), with their errors; from the first if unset."""
+        """Mean differences, seed by seed, from a (model, method), with errors; from the first if unset."""
         table = self.table
         model, method = baseline or table.loc[0, ["model", "method"]]
         is_baseline = (table.model == model) & (table.method == method)

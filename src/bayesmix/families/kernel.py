@@ -44,7 +44,7 @@ def evidence(state: Any, first: int, second: int) -> float:
 
 
 @operation
-def anticipate(state: Any, row: int, high: int) -> None:
+def anticipate(state: Any, row: int, own: int, high: int) -> None:
     """A hint that this row is about to be scored."""
 
 

@@ -106,7 +106,7 @@ def fit_em(
 
 
 def _with_fixed_hyperparameters(model: Mixture, rows: LocalRows) -> tuple[Mixture, list[str]]:
-    """EM's estimate of alpha grows with the truncation, so what would be learned is held at its prior median."""
+    """EM's estimate of alpha grows with the truncation, so what has a prior is held at its median."""
     prior, remarks = model.prior, []
     if (
         isinstance(prior, Finite)

@@ -273,7 +273,7 @@ def _bound(function: Callable[..., Any], data: Dataset) -> Callable[..., Any]:
 
 
 def from_numpyro(function: Callable[..., Any], data: Any) -> Mixture:
-    """The `Mixture` that the NumPyro program `function(data)` declares, or an error naming the site at odds."""
+    """The `Mixture` that the program `function(data)` declares, or an error naming the site at odds."""
     is_vector, data = not isinstance(data, Dataset) and np.ndim(data) == 1, as_dataset(data)
     if data.is_counts and data.values.dtype.kind == "f":
         data = data.replace(values=data.values.astype(np.int64))

@@ -16,7 +16,13 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
     ax, counts = style.axes(ax, "clusters, K", "probability"), posterior.cluster_count()
     ax.bar(counts.index, counts, 0.85, color=style.BLUE, label="posterior")
     errors = 2 * posterior.cluster_count_error()
-    ax.vlines(counts.index, (counts - errors).clip(0), counts + errors, "black", linewidth=0.7)
+    ax.vlines(
+        counts.index,
+        (counts - errors).clip(0),
+        counts + errors,
+        "black",
+        linewidth=0.7 if counts.index[-1] < 40 else 0.3,
+    )
     if prior:
         before = posterior.prior_cluster_count()
         before = before[before > 0.005 * before.max()]
@@ -31,7 +37,9 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
     if mark is not None:
         ax.axvline(mark, color=style.ORANGE, linestyle="--", label=f"EM's choice, {mark}")
     style.whole_ticks(ax.xaxis)
-    ax.legend(frameon=False)
+    ax.margins(y=0.3)  # room for the legend
+    ax.legend(frameon=False, loc="upper center", ncols=3, columnspacing=1)
+    ax.set_ylim(0)
     return style.titled(ax, "Posterior of K", posterior)
 
 

@@ -96,6 +96,7 @@ def study(result: Any, measure: str = "clusters", ax: Any = None) -> Any:
     if measure == "clusters" and "true_clusters" in means:
         truth, places = means.groupby("data", sort=False).true_clusters.mean(), np.arange(len(names))
         ax.hlines(truth, places - 0.4, places + 0.4, style.GREY, linewidth=1, label=" truth")
+    ax.margins(x=0.05, y=0.25)  # room for the legend
     ax.set_xticks(range(len(names)), map(style.literal, names), rotation=30, ha="right")
     ax.legend(
         frameon=False,

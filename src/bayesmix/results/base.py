@@ -110,7 +110,7 @@ class MixtureResult(Result):
         return [*self.data.notes, *([self.model.reason] if self.model.reason else []), *self.remarks]
 
     def _described(self, components: Any) -> dict[str, Any]:
-        """Summary columns that say what each cluster is like: its means if they are few, or its top features."""
+        """Columns that say what each cluster is like: its means if few, or else its top features."""
         if self.data.width > 6:
             return {"top features": self._top_features_text()}
         means = self.model.family.means(components).T

@@ -24,7 +24,7 @@ def _pass(
     sums: Array,
     chances: Array,
 ) -> float:
-    """Write each document's expected topic counts; add weight / chance * mix to `sums`, unless it is empty."""
+    """Write documents' expected topic counts; add weight / chance * mix to `sums`, unless it is empty."""
     k, log_likelihood = mixes.shape[1], 0.0
     for document in range(len(mixes)):
         start, end, row = starts[document], starts[document + 1], document * k

@@ -42,7 +42,8 @@ def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator)
         if not is_alone and p.log_join[spare] > -math.inf:
             kernel.offer(state, row, spare, rng)
             end = max(end, spare + 1)
-        kernel.anticipate(state, np.int64(order[min(position + 1, len(order) - 1)]), lanes_to(end))
+        following = np.int64(order[min(position + 1, len(order) - 1)])
+        kernel.anticipate(state, following, np.int64(p.labels[following]), lanes_to(end))
         kernel.score(state, row, own, np.int64(0), lanes_to(end), p.scores)
         target = choose(p.scores, p.log_join, lanes_to(end), rng.random())
         p.log_join[spare] = -math.inf
@@ -90,12 +91,13 @@ def _allocate(
     The sides are drawn if `is_free`, and otherwise read from `flags`. Returns their log probability,
     or something below `least` as soon as it is certain to be, and how many rows were drafted.
     """
-    rows, draft, sizes0, sizes1, log_q, product = p.rows, draft_slot(p), 1, 1, 0.0, 1.0
+    rows, draft, log_q, product = p.rows, draft_slot(p), 0.0, 1.0
+    sizes0 = sizes1 = 1
     for end, anchor in enumerate((a, b)):
-        place = end
-        while rows[place] != anchor:
-            place += 1
-        rows[place], rows[end], p.flags[anchor] = rows[end], anchor, end
+        at = end
+        while rows[at] != anchor:
+            at += 1
+        rows[at], rows[end], p.flags[anchor] = rows[end], anchor, end
         kernel.draft_add(state, anchor, draft + end)
     for place in range(2, count):
         pick = place + int(rng.random() * (count - place))
@@ -105,7 +107,7 @@ def _allocate(
         unlikelier, ratio = np.int64(odds > 0), math.exp(-abs(odds))
         if is_free:
             p.flags[row] = unlikelier if rng.random() * (1.0 + ratio) < ratio else 1 - unlikelier
-        side = np.int64(p.flags[row])
+        side = int(p.flags[row])
         log_q -= abs(odds) * (side == unlikelier)
         product *= 1.0 + ratio  # one logarithm serves many rows
         if product > 1e3:

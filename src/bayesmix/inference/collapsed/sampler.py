@@ -16,6 +16,8 @@ from bayesmix.support.lanes import WIDTH
 
 #: Operations spent on split-merge and on group moves in a sweep, relative to its Gibbs scan.
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
+#: Past this many rows the moves' scattered reads miss the cache, so their shares shrink.
+_CACHED_ROWS = 20_000
 
 
 class Seating:
@@ -57,7 +59,7 @@ class CollapsedSampler:
         self.seating = Seating(model, data, n)
         self.alike = affinity(family.words(data) if any(shares) else None, n)
         has_neighbours = len(self.alike.neighbours.items) > 0
-        self.shares = np.array([shares[0], shares[1] * has_neighbours], dtype=float)
+        self.shares = np.array([shares[0], shares[1] * has_neighbours]) / math.sqrt(max(n / _CACHED_ROWS, 1))
         self.order = family.scan_order(data).astype(np.int32)[: n if scan else 0]
         self.costs = tuple(map(float, family.costs(data)[:2]))
         self.constant = family.likelihood_power * float(family.row_constants(data).sum())

@@ -1,0 +1,197 @@
+"""Multinomial components with a Dirichlet prior."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.families.base import (
+    WordCounts,
+    component_table,
+    feature_bucket,
+    floored_log,
+    unit_rows,
+    with_entries,
+)
+from bayesmix.families.multinomial import clusters
+from bayesmix.families.multinomial.concentration import draw_for_table
+from bayesmix.priors import hyperprior
+from bayesmix.support import checks
+from bayesmix.support.arrays import Array, log_of_normal, namespace, pad, special
+
+_MOST_DENSITY = 0.3
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Multinomial(WordCounts):
+    """Each cluster has its own word probabilities, drawn from a Dirichlet.
+
+    concentration: the Dirichlet parameter of each word: a number, a vector, or a NumPyro distribution
+        to learn one number under. Unset, it is 50 / features, kept between 0.05 and 1.
+    power: raises each row's likelihood given its cluster to this power.
+    """
+
+    concentration: Any = None
+    power: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(power=checks.positive("power", self.power))
+        if self.concentration is not None:
+            self._set(concentration=hyperprior.fixed_or_learned("concentration", self.concentration, 1))
+
+    @property
+    def likelihood_power(self) -> float:
+        return self.power
+
+    def hyperparameter(self) -> Any:
+        return self.concentration
+
+    def _by_word(self, width: int) -> Array:
+        return checks.per_feature("concentration", hyperprior.quantile(self.concentration), width)
+
+    def resolve(self, data: Dataset) -> Self:
+        if self.concentration is None:
+            return self.replace(concentration=round(min(1.0, max(0.05, 50 / data.width)), 4))
+        if np.ndim(self.concentration) and np.ptp(self._by_word(data.width)) == 0:
+            return self.replace(concentration=self.concentration[0])
+        return self
+
+    def n_parameters(self, width: int) -> int:
+        return width - 1
+
+    def geometry(self, data: Dataset) -> Any:
+        counts = data.counts
+        rarity = np.log1p(len(data) / np.maximum(np.bincount(counts.indices, minlength=data.width), 1))
+        return unit_rows(with_entries(counts, np.sqrt(counts.data) * rarity[counts.indices]))
+
+    def scan_order(self, data: Dataset) -> Array:
+        return np.argsort(data.lengths, kind="stable")  # rows of one length share `length_terms`
+
+    def costs(self, data: Dataset) -> tuple[float, float, float]:
+        entries, repeated = data.counts.nnz / len(data), np.count_nonzero(data.counts.data > 1) / len(data)
+        slowness = (
+            20
+            if data.counts.sum(axis=0).max() >= clusters.TABLE_LIMIT * 8 or np.ndim(self.concentration)
+            else 1
+        )
+        return 0.8 + 0.2 * entries + slowness * repeated, 40 + 6 * slowness * entries, 8.0 * data.width
+
+    def words(self, data: Dataset) -> Any:
+        """Where most rows hold most words, sharing one says nothing."""
+        return (
+            data.counts
+            if data.counts.nnz <= _MOST_DENSITY * len(data) * data.width or len(data) < 10
+            else None
+        )
+
+    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
+        return clusters.factory(data, self._by_word(data.width), self.concentration, self.power)
+
+    def algebra(self, width: int, survey: Array) -> "_Algebra":
+        size = feature_bucket(width)
+        concentration = pad(self._by_word(width), size, constant_values=1.0)
+        return _Algebra(concentration[:, None], pad(np.ones(width), size)[:, None])
+
+    def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: Generator) -> float:
+        counts, prior = (
+            np.rint(stats[:width] / self.power).astype(np.int64),
+            hyperprior.terms(self.concentration),
+        )
+        scratch = np.zeros(min(counts.max() + 1, clusters.TABLE_LIMIT), np.int64)
+        return draw_for_table(counts, counts.sum(axis=0), scratch, self.power, prior, value, rng)
+
+    def encode(self, data: Dataset, survey: Array) -> Any:
+        counts = data.counts
+        arrays = (counts.data.astype(float), counts.indices, counts.indptr)
+        return sparse.csr_array(arrays, (len(data), feature_bucket(data.width)))
+
+    def components(self, parameters: Array, width: int) -> Array:
+        probabilities = np.exp(parameters[:width].T)
+        return np.where(probabilities > 1e-280, probabilities, 0.0)
+
+    def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
+        table = component_table(components, k, width, 1.0)
+        if not np.allclose(table.sum(axis=0), 1, atol=1e-4):
+            raise checks.InputError("init's word probabilities must add up to 1 in each component")
+        return pad(floored_log(table / table.sum(axis=0), floor), feature_bucket(width))
+
+    def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
+        shape = (len(labels), components.shape[1])
+        if lengths.mean() > shape[1]:
+            return sparse.csr_array(
+                rng.multinomial(lengths, components[labels] / components.sum(1)[labels, None])
+            )
+        order = np.argsort(labels, kind="stable")
+        tokens = np.bincount(labels, lengths, len(components)).astype(np.int64)
+        cumulative = np.cumsum(components, axis=1)
+        words = [
+            np.searchsorted(c, c[-1] * rng.random(m), "right")
+            for c, m in zip(cumulative, tokens, strict=True)
+        ]
+        places = (np.repeat(order, lengths[order]), np.concatenate(words))
+        return sparse.csr_array((np.ones(tokens.sum(), np.int64), places), shape)
+
+    def sites(self, k: int, width: int) -> Any:
+        import jax.numpy as jnp
+        import numpyro
+
+        concentration = hyperprior.site("concentration", self.concentration) * jnp.ones(width)
+        with numpyro.plate("component", k):
+            return numpyro.sample("components", numpyro.distributions.Dirichlet(concentration))
+
+    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
+        from numpyro import distributions
+
+        return distributions.Multinomial(lengths, sampled[labels], total_count_max=int(np.max(lengths)))
+
+    @classmethod
+    def from_program(cls, program: Any) -> WordCounts | None:
+        site = program.observes("Multinomial") and program.claim("components", "Dirichlet", program.table)
+        if not site:
+            return None
+        concentration = site.read("concentration")[0]
+        if np.ptp(concentration) == 0:
+            concentration = program.number_or_prior("concentration", concentration[0])
+        return cls(concentration, program.power)
+
+
+class _Algebra(NamedTuple):
+    """Parameters are log word probabilities, F x K."""
+
+    concentration: Array  # F x 1
+    is_real: Array  # F x 1: zero for padding
+
+    @property
+    def n_features(self) -> int:
+        return len(self.is_real)
+
+    def features(self, encoded: Array) -> Array:
+        return encoded
+
+    def coefficients(self, parameters: Array) -> tuple[Array, Array]:
+        return parameters, 0.0
+
+    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
+        xp = namespace(stats)
+        pseudo_counts = xp.full_like(self.concentration, 1e-300) if maximum_likelihood else self.concentration
+        return log_of_normal(stats + pseudo_counts) - xp.log(
+            stats.sum(0) + xp.sum(pseudo_counts * self.is_real)
+        )
+
+    def log_prior(self, parameters: Array) -> Array:
+        return (self.concentration * self.is_real)[:, 0] @ parameters - self._log_beta(self.concentration)
+
+    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
+        logs = namespace(stats).where(self.is_real > 0, random.log_gamma(stats + self.concentration), -1e300)
+        return (logs - special(stats).logsumexp(logs, axis=0)) * self.is_real
+
+    def log_evidence(self, stats: Array, sizes: Array) -> Array:
+        return self._log_beta(stats + self.concentration) - self._log_beta(self.concentration)
+
+    def _log_beta(self, concentration: Array) -> Array:
+        gammaln = special(concentration).gammaln  # padding holds ones, whose log-gamma is zero
+        return gammaln(concentration).sum(0) - gammaln((concentration * self.is_real).sum(0))
