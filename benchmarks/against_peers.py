@@ -57,11 +57,9 @@ def collapsed():
 
 
 def _scipy_em(counts, components, steps):
-    transposed, weights, words = (
-        counts.T.tocsr(),
-        np.full(len(components), 1 / len(components)),
-        components.T.copy(),
-    )
+    transposed = counts.T.tocsr()
+    weights = np.full(len(components), 1 / len(components))
+    words = components.T.copy()
     for _ in range(steps):
         joint = counts @ np.log(words) + np.log(weights)
         shares = np.exp(joint - logsumexp(joint, axis=1, keepdims=True))
@@ -139,10 +137,8 @@ def nuts():
     import jax
     from numpyro.infer import MCMC, NUTS
 
-    counts, program = (
-        crp_demonstration().counts.toarray(),
-        runpy.run_path(HERE.parent / "models/stick_breaking.py")["model"],
-    )
+    counts = crp_demonstration().counts.toarray()
+    program = runpy.run_path(HERE.parent / "models/stick_breaking.py")["model"]
     mcmc = MCMC(NUTS(program), num_warmup=500, num_samples=1000, progress_bar=False)
     mcmc.warmup(jax.random.key(0), counts, concentration=1.0)
 

@@ -91,10 +91,8 @@ def results():
 
 
 def _write_files(folder, n):
-    counts, table = (
-        _data("multinomial", n).counts,
-        pd.DataFrame(_data("overdispersed", n).counts.toarray()).add_prefix("t"),
-    )
+    counts = _data("multinomial", n).counts
+    table = pd.DataFrame(_data("overdispersed", n).counts.toarray()).add_prefix("t")
     rows = list(
         zip(*(np.split(each, counts.indptr[1:-1]) for each in (counts.indices, counts.data)), strict=True)
     )

@@ -55,10 +55,8 @@ def starts():
 
 
 def galaxy():
-    model, data = (
-        bm.Mixture(bm.Gaussian(mean=20, mean_precision=0.01, dof=4, scale=2)),
-        bm.read(DATA / "continuous/galaxy.csv"),
-    )
+    model = bm.Mixture(bm.Gaussian(mean=20, mean_precision=0.01, dof=4, scale=2))
+    data = bm.read(DATA / "continuous/galaxy.csv")
     bm.sample(model, data, draws=5)
     yield (
         "Galaxy, one chain of 200,000 draws",

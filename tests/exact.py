@@ -178,10 +178,8 @@ def averaged(make_law, prior):
 
 def log_joints(n, evidence, law):
     """log p(data, partition) for every partition of the first n rows."""
-    of_rows, of_sizes = (
-        functools.cache(lambda rows: evidence(list(rows))),
-        functools.cache(lambda sizes: law(np.array(sizes))),
-    )
+    of_rows = functools.cache(lambda rows: evidence(list(rows)))
+    of_sizes = functools.cache(lambda sizes: law(np.array(sizes)))
     return np.array(
         [
             of_sizes(tuple(sorted(np.bincount(labels))))

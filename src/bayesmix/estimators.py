@@ -112,8 +112,14 @@ class EMMixture(_Clusterer):
         tol: float = 1e-9,
         random_state: Any = None,
     ) -> None:
-        self.n_components, self.family, self.prior, self.estimate = n_components, family, prior, estimate
-        self.restarts, self.max_iter, self.tol, self.random_state = restarts, max_iter, tol, random_state
+        self.n_components = n_components
+        self.family = family
+        self.prior = prior
+        self.estimate = estimate
+        self.restarts = restarts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def _fit(self, model: Mixture, X: Any) -> Any:
         options: dict[str, Any] = {
@@ -148,13 +154,14 @@ class PLSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
         tol: float = 1e-5,
         random_state: Any = None,
     ) -> None:
-        self.n_components, self.estimate, self.alpha, self.concentration = (
-            n_components,
-            estimate,
-            alpha,
-            concentration,
-        )
-        self.restarts, self.max_iter, self.tol, self.random_state = restarts, max_iter, tol, random_state
+        self.n_components = n_components
+        self.estimate = estimate
+        self.alpha = alpha
+        self.concentration = concentration
+        self.restarts = restarts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
 
     def _rows(self, X: Any, reset: bool) -> Any:
         X = super()._rows(X, reset)

@@ -78,10 +78,8 @@ def test_xlsx_and_transposing(read, tmp_path):
     st.sampled_from([",.", "\t.", ";,"]),
 )
 def test_any_table_that_pandas_writes_reads_back(tmp_path_factory, values, marks):
-    frame, path = (
-        pd.DataFrame(values).add_prefix("x").add_prefix("r", axis=0),
-        tmp_path_factory.mktemp("table") / "data.csv",
-    )
+    frame = pd.DataFrame(values).add_prefix("x").add_prefix("r", axis=0)
+    path = tmp_path_factory.mktemp("table") / "data.csv"
     frame.to_csv(path, sep=marks[0], decimal=marks[1])
     np.testing.assert_allclose(bm.read(path).dense(), values, rtol=1e-14, atol=1e-300)
 

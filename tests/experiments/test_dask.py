@@ -46,10 +46,8 @@ def test_chains_restarts_and_studies_give_the_local_results(client, documents):
 
 @pytest.mark.parametrize("family", [bm.Gaussian(), bm.OverdispersedMultinomial()], ids=repr)
 def test_sharded_em_matches_one_machines(client, documents, family):
-    shards, options = (
-        bm.shard(dask.array.from_array(documents.dense(), (40, 2)), client),
-        {"restarts": 1, "max_iter": 8, "seed": 0},
-    )
+    shards = bm.shard(dask.array.from_array(documents.dense(), (40, 2)), client)
+    options = {"restarts": 1, "max_iter": 8, "seed": 0}
     here, there = (bm.fit_em(MODEL.replace(family=family), each, **options) for each in (documents, shards))
     np.testing.assert_allclose(there.objective, here.objective, rtol=1e-11)
     np.testing.assert_array_equal(there.labels, here.labels)
@@ -59,10 +57,8 @@ def test_sharded_blocked_gibbs_matches_enumeration(client):
     post = exact.quietly(
         bm.sample, MODEL, bm.shard(exact.AWKWARD, client), chains=2, warmup=10, draws=160, seed=0
     )
-    joints, numbers = (
-        exact.log_joints(5, exact.multinomial(exact.AWKWARD, 1.0), exact.finite(3, 1.0)),
-        exact.partition_number(post.partitions),
-    )
+    joints = exact.log_joints(5, exact.multinomial(exact.AWKWARD, 1.0), exact.finite(3, 1.0))
+    numbers = exact.partition_number(post.partitions)
     np.testing.assert_allclose(post.draws["lp"], joints[numbers])
     exact.assert_frequencies(numbers, np.exp(joints) / np.exp(joints).sum(), 0.05)
 

@@ -53,11 +53,9 @@ def make_study(source, draws=60):
 
 
 def test_a_study_resumes_and_never_answers_from_a_changed_input(documents, tmp_path, monkeypatch):
-    frame, fits, fit = (
-        pd.DataFrame(documents.dense(), columns=documents.columns),
-        [],
-        study_module._fit_and_score,
-    )
+    frame = pd.DataFrame(documents.dense(), columns=documents.columns)
+    fits = []
+    fit = study_module._fit_and_score
     frame.to_csv(path := tmp_path / "data.csv", index=False)
     whole = make_study(path).run()
     assert whole.table.groupby("model").error.agg(lambda errors: (errors != "").mean()).to_dict() == {

@@ -25,12 +25,10 @@ def test_matches_the_truncated_posterior_closely(is_learned):
 
 
 def test_label_swaps_visit_each_order_of_the_sticks_as_they_should():
-    prior, sizes, order, rng = (
-        bm.PitmanYor(1.5, 0.2, 3),
-        np.array([6.0, 0.0, 2.0]),
-        np.arange(3),
-        np.random.default_rng(0),
-    )
+    prior = bm.PitmanYor(1.5, 0.2, 3)
+    sizes = np.array([6.0, 0.0, 2.0])
+    order = np.arange(3)
+    rng = np.random.default_rng(0)
     places = []
     for _ in range(4000):
         prior.gibbs(sizes, order, 1.5, rng)
@@ -65,10 +63,8 @@ def test_extreme_priors_give_no_nan():
 
 def test_a_truncation_that_binds_is_reported_and_an_unset_one_is_sized():
     data, truth = np.repeat(20 * np.eye(10), 6, axis=0), np.repeat(np.arange(10), 6)
-    model, short = (
-        bm.Mixture(bm.Multinomial(0.1), bm.DirichletProcess(truncation=3)),
-        {"warmup": 30, "draws": 30, "chains": 2},
-    )
+    model = bm.Mixture(bm.Multinomial(0.1), bm.DirichletProcess(truncation=3))
+    short = {"warmup": 30, "draws": 30, "chains": 2}
     fits = [
         exact.quietly(bm.sample, model, data, method=method, seed=0, **short)
         for method in ("blocked", "auto")

@@ -41,10 +41,8 @@ def test_moves_match_enumeration(moves, is_learned):
 
 def test_group_moves_alone_keep_the_posterior():
     """They cannot reach every partition, so chains start from exact draws."""
-    rng, expected = (
-        np.random.default_rng(0),
-        exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0)),
-    )
+    rng = np.random.default_rng(0)
+    expected = exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0))
     sampler = CollapsedSampler(bm.Mixture(bm.Multinomial(1.0)), bm.Dataset(exact.FIVE), (0, 100), False)
     starts = rng.choice(len(expected), 4000, p=expected)
     positions = (
@@ -68,11 +66,9 @@ def test_explicit_parameters_match_quadrature(moves):
 
 def test_explicit_parameters_pass_a_joint_distribution_test():
     """Geweke's test: redrawing the data between sweeps must leave the prior in place."""
-    family, rng, lengths = (
-        bm.OverdispersedMultinomial(2.0, 1.5),
-        np.random.default_rng(0),
-        np.array([3, 12, 1, 5]),
-    )
+    family = bm.OverdispersedMultinomial(2.0, 1.5)
+    rng = np.random.default_rng(0)
+    lengths = np.array([3, 12, 1, 5])
     model, labels, alphas, seen = bm.Mixture(family), np.zeros(4, int), np.ones((1, 3)), []
     position = None
     for _ in range(2400):
@@ -128,11 +124,9 @@ def test_alpha_follows_its_prior_when_rows_are_empty(prior, reference):
 
 
 def test_simulation_based_calibration():
-    model, rng, ranks = (
-        bm.Mixture(bm.Multinomial(0.5), bm.DirichletProcess(dist.Gamma(2.0, 1.0))),
-        np.random.default_rng(0),
-        [],
-    )
+    model = bm.Mixture(bm.Multinomial(0.5), bm.DirichletProcess(dist.Gamma(2.0, 1.0)))
+    rng = np.random.default_rng(0)
+    ranks = []
     for seed in range(300):
         alpha = rng.gamma(2.0)
         data = model.replace(prior=bm.DirichletProcess(alpha)).simulate(25, 6, (2, 10), seed=seed)

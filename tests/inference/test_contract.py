@@ -102,10 +102,8 @@ def test_em_objective_never_falls(family, prior):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_predictive_matches_enumeration(family):
     name, (family, data, evidence) = family, FAMILIES[family]
-    data, law = (
-        family.check(data if isinstance(data, bm.Dataset) else bm.Dataset(data)),
-        exact.pitman_yor(1.0),
-    )
+    data = family.check(data if isinstance(data, bm.Dataset) else bm.Dataset(data))
+    law = exact.pitman_yor(1.0)
     post = bm.sample(bm.Mixture(family), data.take(slice(4)), chains=2, warmup=50, draws=2000, seed=0)
     densities = np.exp(post.log_predictive_draws(data.take([4])))
     if name == "tempered":  # the new row's density has no power

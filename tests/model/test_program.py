@@ -102,10 +102,8 @@ def edited(x, change=None):
 
 @pytest.mark.parametrize("change", [None, "summed out"])
 def test_other_ways_of_writing_the_model_are_followed(change):
-    options, model = (
-        {"warmup": 10, "draws": 20, "seed": 0},
-        bm.Mixture(bm.Multinomial(1.0), bm.Finite(3, 2.0)),
-    )
+    options = {"warmup": 10, "draws": 20, "seed": 0}
+    model = bm.Mixture(bm.Multinomial(1.0), bm.Finite(3, 2.0))
     post = exact.quietly(bm.sample, functools.partial(edited, change=change), exact.FIVE, **options)
     np.testing.assert_equal(post.draws, exact.quietly(bm.sample, model, exact.FIVE, **options).draws)
 

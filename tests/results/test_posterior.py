@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import special, stats
-from sklearn.metrics import mutual_info_score
+from sklearn.metrics import adjusted_rand_score, mutual_info_score, normalized_mutual_info_score
 
 import bayesmix as bm
 from bayesmix.inference.distances import distances
 from bayesmix.results.arviz_adapter import import_arviz, is_legacy
+from bayesmix.results.base import agreement
 from bayesmix.results.partition_search import least_expected_loss
 
 label_draws = arrays(
@@ -33,6 +34,16 @@ def test_distances_match_their_definitions(draws):
     np.testing.assert_allclose(
         distances(draws, first, "binder"), (together != together[0]).mean(axis=(1, 2)), atol=1e-9
     )
+
+
+@given(label_draws)
+def test_agreement_is_scikit_learns(draws):
+    for labels in (*draws, np.arange(6), np.zeros(6, int)):
+        expected = {
+            "NMI": normalized_mutual_info_score(draws[0], labels),
+            "ARI": adjusted_rand_score(draws[0], labels),
+        }
+        assert agreement(draws[0], labels) == pytest.approx(expected, abs=1e-12)
 
 
 @given(label_draws, st.sampled_from(["vi", "binder"]))
@@ -70,10 +81,8 @@ def test_summaries_recover_the_sources(posterior, documents):
     assert posterior.cluster_count(min_size=10).idxmax() == 3
     assert posterior.cluster_count_interval()[0] == 3
     assert posterior.top_features(1)[1][:3].tolist() == ["a", "b", "c"]
-    clusters, chances = (
-        posterior.clusters(0.99)[:3],
-        posterior.parameters(0.999).xs("probability", level="parameter").loc[:2],
-    )
+    clusters = posterior.clusters(0.99)[:3]
+    chances = posterior.parameters(0.999).xs("probability", level="parameter").loc[:2]
     assert ((clusters.lower < [0.5, 0.3, 0.2]) & (clusters.upper > [0.5, 0.3, 0.2])).all()
     assert (
         (chances.lower < np.ravel(exact.CRP_SOURCES)) & (chances.upper > np.ravel(exact.CRP_SOURCES))
@@ -86,10 +95,8 @@ def test_summaries_recover_the_sources(posterior, documents):
 
 
 def test_the_credible_ball_holds_its_probability(posterior):
-    ball, apart = (
-        posterior.credible_ball(0.9),
-        distances(posterior.partitions.reshape(-1, 100), posterior.labels),
-    )
+    ball = posterior.credible_ball(0.9)
+    apart = distances(posterior.partitions.reshape(-1, 100), posterior.labels)
     assert np.mean(apart < ball.radius) < 0.9 <= np.mean(apart <= ball.radius)
     assert distances(ball.farthest[None], posterior.labels) == ball.radius
     assert len(set(ball.coarsest)) < len(set(ball.finest))
@@ -99,10 +106,8 @@ def test_co_clustering_matches_enumeration():
     post = bm.sample(
         bm.Mixture(bm.Multinomial(1.0)), pd.DataFrame(exact.FIVE, list("vwxyz")), draws=10_000, seed=0
     )
-    chances, labels = (
-        exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0)),
-        exact.partitions(5),
-    )
+    chances = exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0))
+    labels = exact.partitions(5)
     together = post.partitions[..., 0] == post.partitions[..., 2]
     assert post.co_clustering(["v", "x"]).loc["v", "x"] == together.mean()
     exact.assert_mean(together, chances @ (labels[:, 0] == labels[:, 2]))
@@ -204,10 +209,8 @@ def test_overdispersed_parameters_reach_a_precision_far_from_the_pooled_fits():
 
 
 def test_weights_follow_an_unequal_prior():
-    counts, model = (
-        np.repeat(50 * np.eye(2), 10, axis=0),
-        bm.Mixture(bm.Multinomial(), bm.Finite(2, [1, 100])),
-    )
+    counts = np.repeat(50 * np.eye(2), 10, axis=0)
+    model = bm.Mixture(bm.Multinomial(), bm.Finite(2, [1, 100]))
     post = exact.quietly(
         bm.sample, model, counts, chains=1, warmup=5, draws=200, init=np.arange(20) // 10, seed=0
     )

@@ -33,11 +33,9 @@ def test_lda_matches_enumeration(k):
 @pytest.mark.parametrize("priors", [(0.0, 0.0), (0.3, 0.2)])
 def test_a_plsa_step_is_the_textbooks(priors):
     rng = np.random.default_rng(0)
-    weights, mixes, words = (
-        rng.poisson(1, (6, 25)) * 0.7,
-        rng.dirichlet(np.ones(11), 6),
-        rng.dirichlet(np.ones(25), 11),
-    )
+    weights = rng.poisson(1, (6, 25)) * 0.7
+    mixes = rng.dirichlet(np.ones(11), 6)
+    words = rng.dirichlet(np.ones(25), 11)
     shares = mixes[:, :, None] * words * (weights / (mixes @ words))[:, None]
     step = plsa.run(sparse.csr_array(weights), mixes, words, priors, 1, 0.0, 1)
     for found, sums in ((step.mixes, shares.sum(2) + priors[0]), (step.words, shares.sum(0) + priors[1])):

@@ -128,10 +128,8 @@ def parser() -> argparse.ArgumentParser:
         made.add_argument("-q", "--quiet", action="store_true", help="show no progress")
         return made
 
-    data, folder = (
-        "a data file, or a folder of text files",
-        "a folder for the labels, summary, figure and report",
-    )
+    data = "a data file, or a folder of text files"
+    folder = "a folder for the labels, summary, figure and report"
     _add_fitting(command("fit", "fit one model", f"{folder}, and the saved run", file=data))
     compare = command(
         "compare", "fit EM over a grid of K beside the samplers, on one split", folder, file=data

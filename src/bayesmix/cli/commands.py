@@ -113,10 +113,8 @@ def fit(options: Namespace) -> int:
 
 def compare(options: Namespace) -> int:
     _claim_folder(options, "table.csv", "labels.csv")
-    data, stated = (
-        _read(options),
-        _given(options, ("k", "topics", "test_fraction", "restarts", "seed", *SAMPLING)),
-    )
+    data = _read(options)
+    stated = _given(options, ("k", "topics", "test_fraction", "restarts", "seed", *SAMPLING))
     priors = [naming.parse_prior(text) for text in options.also]
     result = bm.compare(
         data, _model(options, data, None), priors=priors, progress=not options.quiet, **stated

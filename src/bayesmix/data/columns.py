@@ -239,7 +239,8 @@ class Table:
         return grid.to_numpy(float)
 
     def _find_label(self, textual: list[int]) -> None:
-        textual, is_corpus = [place for place in textual if place in self.free], "text" in self.roles
+        textual = [place for place in textual if place in self.free]
+        is_corpus = "text" in self.roles
         ends = self.free if is_corpus or len(self.free) < 2 else [self.free[0], *self.free[-1:], *textual]
         maybe = self._named(_MAYBE_LABEL_NAMES, ends)
         found = self._named(_LABEL_NAMES, ends) or [place for place in maybe if place in textual or is_corpus]

@@ -124,10 +124,8 @@ class Dataset:
     def halves(self, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
         """Each row's tokens dealt at random into two. Weights that are not counts are dealt whole."""
         matrix, first = self.weights, self.weights.copy()
-        is_counts, coins = (
-            self.is_counts,
-            matrix.data.astype(np.int64) if self.is_counts else np.ones(matrix.nnz, int),
-        )
+        is_counts = self.is_counts
+        coins = matrix.data.astype(np.int64) if self.is_counts else np.ones(matrix.nnz, int)
         first.data = rng.binomial(coins, 0.5) * (1.0 if is_counts else matrix.data)
         return self.replace(values=first), self.replace(values=matrix - first)
 

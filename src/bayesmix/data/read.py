@@ -77,7 +77,8 @@ def read(
             return _noted(documents.from_folder(path, words, lambda file: _text(_content(file), encoding)))
         name = Path(path.name.lower().removesuffix(".gz"))
         by_suffix = next((kind for kind, suffixes in _SUFFIXES.items() if name.suffix in suffixes), None)
-        kind, content = by_suffix if format is None else one_of("format", format, _SUFFIXES), _content(path)
+        kind = by_suffix if format is None else one_of("format", format, _SUFFIXES)
+        content = _content(path)
         text = (
             ""
             if kind == "npz"

@@ -163,7 +163,8 @@ def from_text(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
     dialect = {"delimiter": delimiter, "quoting": _quoting(text, delimiter), "skipinitialspace": True}
     leading = _leading_rows(text, dialect)
     titles = _count_titles([cells for _, _, cells in leading])
-    (start, end, first), body = leading[titles], [cells for _, _, cells in leading[titles + 1 :]]
+    start, end, first = leading[titles]
+    body = [cells for _, _, cells in leading[titles + 1 :]]
     has_header = (
         _has_header(first, body, end, layout, delimiter == "\t") if layout.header is None else layout.header
     )

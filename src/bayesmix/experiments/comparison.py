@@ -116,7 +116,8 @@ def compare(
         raise checks.InputError("compare needs at least five rows, and one value of k")
     if topics and not isinstance(stated.family, WordCounts):
         raise checks.InputError("topic models need a family of word counts")
-    rng, finite = np.random.default_rng(seed), stated.prior if isinstance(stated.prior, Finite) else Finite(1)
+    rng = np.random.default_rng(seed)
+    finite = stated.prior if isinstance(stated.prior, Finite) else Finite(1)
     is_held = scoring.held_out_rows(len(rows), test_fraction, rng)
     train, test = scoring.split(stated, rows.data, is_held)
     if model is None and type((refitted := default_model(train)).family) is type(stated.family):
@@ -128,7 +129,8 @@ def compare(
     models = [model.replace(prior=prior) for prior in (model.prior, *priors)]
     for each in models:
         choose_method(each, sampling.get("method", "auto"), rows)
-    options, concentration = {"seed": seed, "progress": progress, **sampling}, finite.weight_concentration
+    options = {"seed": seed, "progress": progress, **sampling}
+    concentration = finite.weight_concentration
     fits: dict[str, Any] = {}
     for each in models:
         name = _NAMES.get(type(each.prior).__name__, repr(each.prior))
@@ -158,10 +160,8 @@ def compare(
         _entry(name, chosen["k"] if name == "Finite" else None, fit, test) for name, fit in fits.items()
     ]
     if topics:
-        count, shared = (
-            chosen["k"] if topics is True else topics,
-            {"chains", "warmup", "draws", "budget", "threads"},
-        )
+        count = chosen["k"] if topics is True else topics
+        shared = {"chains", "warmup", "draws", "budget", "threads"}
         with scoring.tabulating():
             fits["pLSA"] = fit_plsa(train, count, restarts=restarts, seed=seed, progress=progress)
             lda_options = {

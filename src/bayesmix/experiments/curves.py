@@ -30,7 +30,8 @@ def sensitivity(
     """
     (model, rows), seed = model_and_rows(model, data), checked_seed(seed)
     train, test = scoring.split_if_asked(model, rows.data, test_fraction, seed)
-    model, given = model.resolve(train), {"alpha": alpha, "concentration": concentration, "power": power}
+    model = model.resolve(train)
+    given = {"alpha": alpha, "concentration": concentration, "power": power}
     owners = {"alpha": "prior", "concentration": "family", "power": "family"}
     current = {name: getattr(getattr(model, owner), name, None) for name, owner in owners.items()}
     grids = {name: list(values) for name, values in given.items() if values is not None} or {
@@ -48,10 +49,8 @@ def sensitivity(
     entries = []
     for name, value, each in changed:
         fit = scoring.sample_whole(each, train, seed=seed, **sampling)
-        prior, score = (
-            fit.prior_cluster_count(),
-            {} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test)),
-        )
+        prior = fit.prior_cluster_count()
+        score = {} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test))
         entries.append(
             {
                 "parameter": name,

@@ -244,10 +244,8 @@ def _score(s: _Coins, row: int, own: int, low: int, high: int, out: Array) -> No
         is_own = np.int64(slot == own)
         before = s.tosses[slot] - is_own * trials
         if s.cached_trials[slot, is_own] != trials:
-            s.cached_trials[slot, is_own], s.all_failing[slot, is_own] = (
-                trials,
-                _all_failing(s, slot, before, trials),
-            )
+            s.cached_trials[slot, is_own] = trials
+            s.all_failing[slot, is_own] = _all_failing(s, slot, before, trials)
         value = s.all_failing[slot, is_own]
         for entry in range(s.starts[row], s.starts[row + 1]):
             count, held = s.counts[entry], s.successes[slot, s.columns[entry]]

@@ -50,7 +50,8 @@ def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tu
         return "", None
     if not (folder := Path(checkpoint).parent).is_dir():
         raise InputError(f"the checkpoint's folder, {folder}, does not exist")
-    request, run = fingerprint(asked), load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
+    request = fingerprint(asked)
+    run = load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
     if run is not None and getattr(run, "request", None) != request:
         raise InputError(f"{checkpoint} holds a run with other data or settings; choose another path")
     return request, run

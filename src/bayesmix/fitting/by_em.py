@@ -45,10 +45,13 @@ def fit_em(
     """
     from bayesmix.inference.restarts import Restarts
 
-    began, restarts, seed = time.monotonic(), checks.whole("restarts", restarts), checked_seed(seed)
+    began = time.monotonic()
+    restarts = checks.whole("restarts", restarts)
+    seed = checked_seed(seed)
     is_ml = checks.one_of("estimate", estimate, ("map", "ml")) == "ml"
     is_hard = checks.one_of("assignments", assignments, ("soft", "hard")) == "hard"
-    max_iter, tol = checks.whole("max_iter", max_iter, 0), 0.0 if tol == 0 else checks.positive("tol", tol)
+    max_iter = checks.whole("max_iter", max_iter, 0)
+    tol = 0.0 if tol == 0 else checks.positive("tol", tol)
     model, rows = model_and_rows(model, data)
     engines.refuse_if_unfit(model, "em")
     model, held = _with_fixed_hyperparameters(model, rows)

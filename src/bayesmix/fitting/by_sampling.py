@@ -54,7 +54,8 @@ def sample(
         sampler = engines.make_sampler(posterior.model, rows, method, split_merge)
         posterior._advance(sampler, threads, progress, client, checkpoint)
         return posterior
-    seed, sticks = checked_seed(seed), max((len(set(labels.tolist())) for labels in given or []), default=0)
+    seed = checked_seed(seed)
+    sticks = max((len(set(labels.tolist())) for labels in given or []), default=0)
     while True:
         sizing_rng, *rngs = generators(seed, chains + 1)
         fitted, remarks = (

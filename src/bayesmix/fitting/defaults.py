@@ -35,8 +35,10 @@ def default_model(data: Any) -> Mixture:
 
 
 def _for_measurements(data: Dataset) -> tuple[Family, str]:
-    entries, advice = data.entries, "name a family, such as Gaussian(), or use fit_plsa for weights"
-    zeros, is_odd = 1 - np.count_nonzero(entries) / math.prod(data.shape), (entries < 0) | (entries % 1 != 0)
+    entries = data.entries
+    advice = "name a family, such as Gaussian(), or use fit_plsa for weights"
+    zeros = 1 - np.count_nonzero(entries) / math.prod(data.shape)
+    is_odd = (entries < 0) | (entries % 1 != 0)
     if data.is_sparse or (zeros > 0.5 and entries.min() >= 0):
         data.refuse(is_odd, f"sparse data that is not counts has no default model ({advice})")
     if (
@@ -75,7 +77,9 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
         return _gaussian(data, "one column has no proportions to model")
     rows = pilot(data)
     rows = rows.take(spread_out(len(rows), max(len(rows) * _PILOT_ENTRIES // max(rows.counts.nnz, 1), 200)))
-    plain, rng, k = Multinomial().resolve(data), np.random.default_rng(0), math.ceil(2 * math.sqrt(len(rows)))
+    plain = Multinomial().resolve(data)
+    rng = np.random.default_rng(0)
+    k = math.ceil(2 * math.sqrt(len(rows)))
     is_narrow = data.width <= _MOST_OVERDISPERSED_WIDTH
     if is_narrow and rows.lengths.mean() > data.width / 2:
         k = min(k, 12)  # in a deep table, many small clusters would pass dispersion off as structure
@@ -113,7 +117,8 @@ def design_effect(data: Dataset, labels: Array) -> tuple[float, float]:
         return 1.0, 0.0
     squares, lengths, matching = squares[usable], lengths[usable], matching[usable]
     excess = (squares / lengths - 1 - (lengths - 1) * matching) / np.maximum(1 - matching, 0.05)
-    excess, shares = np.minimum(excess, np.quantile(excess, 0.99, method="higher")), lengths / lengths.sum()
+    excess = np.minimum(excess, np.quantile(excess, 0.99, method="higher"))
+    shares = lengths / lengths.sum()
     mean = float(shares @ excess)
     # Rows' own terms cancel within a cluster, so the error is taken from the clusters' totals.
     totals = np.bincount(labels[usable], shares * (excess - mean))

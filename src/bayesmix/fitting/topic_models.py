@@ -39,7 +39,8 @@ def fit_plsa(
     """
     began, data, seed = time.monotonic(), as_dataset(data), checked_seed(seed)
     k, restarts = checks.whole("k", k, most=MOST_COMPONENTS), checks.whole("restarts", restarts)
-    max_iter, tol = checks.whole("max_iter", max_iter), 0.0 if tol == 0 else checks.positive("tol", tol)
+    max_iter = checks.whole("max_iter", max_iter)
+    tol = 0.0 if tol == 0 else checks.positive("tol", tol)
     matrix = data.weights
     if not matrix.nnz:
         raise checks.InputError("the data holds no words")
@@ -98,7 +99,8 @@ def sample_lda(
     """Sample k topics by collapsed Gibbs. The priors are as in `fit_plsa`, and the rest as in `sample`."""
     data, k = as_dataset(data), checks.whole("k", k, most=MOST_COMPONENTS)
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
-    alpha, concentration = checks.positive("alpha", alpha), checks.positive("concentration", concentration)
+    alpha = checks.positive("alpha", alpha)
+    concentration = checks.positive("concentration", concentration)
     if not data.counts.nnz:
         raise checks.InputError("the data holds no words")
     sampler = LDASampler(data.counts, k, alpha, concentration)

@@ -74,7 +74,8 @@ class BlockedSampler:
         assert model.prior.n_components is not None
         self.model, self.rows, self.k = model, rows, model.prior.n_components
         self.passes = Passes(model.family_at(), rows, self.k)
-        features, entries = self._algebra(None).n_features, rows.pilot.entries.size / len(rows.pilot)
+        features = self._algebra(None).n_features
+        entries = rows.pilot.entries.size / len(rows.pilot)
         self.work = 2e5 + self.k * (40 * features + len(rows) * (10 + entries / 4))
 
     def _algebra(self, concentration: float | None) -> Any:
@@ -88,19 +89,17 @@ class BlockedSampler:
         )
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
-        family, prior, k, power = (
-            self.model.family,
-            self.model.prior,
-            self.k,
-            self.model.family.likelihood_power,
-        )
-        rng, labels, alpha, learned = (
-            position.generator(),
-            position.labels,
-            position.alpha,
-            position.sampled[0, 0],
-        )
-        order, trace, partitions = position.tuning.astype(np.int64), np.zeros((len(kept), len(TRACED))), []
+        family = self.model.family
+        prior = self.model.prior
+        k = self.k
+        power = self.model.family.likelihood_power
+        rng = position.generator()
+        labels = position.labels
+        alpha = position.alpha
+        learned = position.sampled[0, 0]
+        order = position.tuning.astype(np.int64)
+        trace = np.zeros((len(kept), len(TRACED)))
+        partitions = []
         algebra, slots = self._algebra(learned), blocks.component_bucket(k)
         blank = algebra.maximise(np.zeros((algebra.n_features, slots)), np.zeros(slots), None, False)
         totals, _ = self.passes.visit(
@@ -120,7 +119,8 @@ class BlockedSampler:
                     algebra, parameters, blocks.pad_weights(log_weights), power, "draw", seeds
                 )
                 if draw >= 0:
-                    evidence, sizes = _log_evidence(algebra, totals, power), np.asarray(totals.sizes)[:k]
+                    evidence = _log_evidence(algebra, totals, power)
+                    sizes = np.asarray(totals.sizes)[:k]
                     shares = sizes[sizes > 0] / len(labels)
                     lp = prior.log_partition(sizes, alpha) + float(evidence) + power * self.passes.constant
                     trace[draw] = len(shares), lp, -shares @ np.log(shares), alpha, learned

@@ -124,7 +124,8 @@ def _visit(
     mass = jnp.exp(scores - log_rows[:, None])
     if rule == "soft":
         total, labels = mass.sum(axis=1), None
-        shares, log_rows = mass * (power * block.is_real / total)[:, None], log_rows + jnp.log(total)
+        shares = mass * (power * block.is_real / total)[:, None]
+        log_rows = log_rows + jnp.log(total)
     else:
         if rule == "draw":
             cumulative = jnp.cumsum(mass, axis=1)

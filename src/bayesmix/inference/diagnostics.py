@@ -58,7 +58,8 @@ def _ess(draws: Array) -> float:
     size = 1 << (2 * n - 1).bit_length()
     spectrum = np.fft.rfft(draws - draws.mean(axis=1, keepdims=True), size)
     covariance = np.fft.irfft((spectrum * spectrum.conj()).mean(axis=0), size)[:n] / n
-    within, variance = covariance[0] * n / (n - 1), covariance[0] + draws.mean(axis=1).var(ddof=1)
+    within = covariance[0] * n / (n - 1)
+    variance = covariance[0] + draws.mean(axis=1).var(ddof=1)
     correlation = np.append(1.0, 1 - (within - covariance[1:]) / variance)
     pairs = correlation[: 2 * max((n - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
     end = int(np.argmax(np.append(pairs[:-1] <= 0, True)))

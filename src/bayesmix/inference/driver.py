@@ -56,11 +56,15 @@ class Run:
         return {name: stacked[..., column] for column, name in enumerate(TRACED)}
 
     def stored(self) -> Array:
-        """The draws whose partitions every chain has stored, counted from the first that is kept."""
+        """The draws whose partitions every chain has stored."""
         shared = self.chains[0].stored
         for chain in self.chains[1:]:
             shared = np.intersect1d(shared, chain.stored)
         return shared[shared >= min(self.discarded, shared.max(initial=0))]
+
+    def stored_numbers(self) -> Array:
+        """Their places in `traces`."""
+        return np.maximum(self.stored() - self.discarded, 0)
 
     def partitions(self) -> Array:
         stored = self.stored()

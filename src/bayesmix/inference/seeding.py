@@ -48,7 +48,8 @@ class Seeder:
 
     def _k_means(self, rng: Generator) -> Array:
         n = len(self.norms)
-        nearest, labels = self._distances(self.points[[rng.integers(n)]])[:, 0], np.zeros(n, np.int64)
+        nearest = self._distances(self.points[[rng.integers(n)]])[:, 0]
+        labels = np.zeros(n, np.int64)
         for label in range(1, self.k):
             if nearest.sum() <= 1e-12 * self.norms.sum():
                 break  # fewer distinct rows than components

@@ -17,7 +17,8 @@ class Encoded:
     def __init__(self, family: Family, data: Dataset, survey: Array = None) -> None:
         survey = family.survey(data) if survey is None else survey
         self.family, self.data = family, data
-        self.algebra, self.rows = family.algebra(data.width, survey), family.encode(data, survey)
+        self.algebra = family.algebra(data.width, survey)
+        self.rows = family.encode(data, survey)
 
     def _chunks(self, k: int) -> Iterator[tuple[slice, Any]]:
         step = max(

@@ -72,20 +72,16 @@ class Mixture(Declared):
         length: each row's total count or trials: a number, a range (least, most), or one a row.
         components: fixes the parameters, shaped like `em.components`, in place of drawing them.
         """
-        n, rng = (
-            checks.whole("n", n),
-            np.random.default_rng(None if seed is None else checks.whole("seed", seed, 0)),
-        )
+        n = checks.whole("n", n)
+        rng = np.random.default_rng(None if seed is None else checks.whole("seed", seed, 0))
         if components is not None:
             components = (
                 components if isinstance(components, dict) else checks.real("components", components, 2)
             )
             features = np.shape(self.family.means(components))[-1]
         width = checks.whole("features", self.family.stated_width() if features is None else features)
-        labels, lengths = (
-            self.prior.resolve().draw_labels(n, rng),
-            self.family.simulated_lengths(length, n, rng),
-        )
+        labels = self.prior.resolve().draw_labels(n, rng)
+        lengths = self.family.simulated_lengths(length, n, rng)
         learned = hyperprior.quantile(self.family.hyperparameter(), rng.random())
         blank = Dataset(np.zeros((1, width)), trials=None if lengths is None else lengths[:1])
         family = self.family_at(learned).resolve(blank)

@@ -42,7 +42,9 @@ class Mismatch(InputError):
 
 class Site:
     def __init__(self, message: dict[str, Any]) -> None:
-        self.name, self.fn, self.value = message["name"], message["fn"], np.asarray(message["value"])
+        self.name = message["name"]
+        self.fn = message["fn"]
+        self.value = np.asarray(message["value"])
         self.scale = 1.0 if message["scale"] is None else np.asarray(message["scale"])
         self.is_observed, self.shape = message["is_observed"], self.value.shape
         self.outer = self.distribution = _unwrapped(self.fn)
@@ -105,7 +107,9 @@ class Program:
         if self.labels is None:
             raise Mismatch(self.rows.name, "has no Categorical label for each row")
         weights = [self.weights_in(state) for state in states]
-        self.weights, self.k, self.power = weights[0][0], weights[0].shape[1], float(self.rows.scale)
+        self.weights = weights[0][0]
+        self.k = weights[0].shape[1]
+        self.power = float(self.rows.scale)
         self.weights_are_constant = all(np.array_equal(each, weights[0]) for each in weights)
         self.table = (self.k, data.width)
 

@@ -56,16 +56,15 @@ def density(result: Any, ax: Any = None) -> Any:
     """
     if not isinstance(result.model.family, Gaussian) or result.data.width > 2:
         raise InputError("the density plot is for a Gaussian mixture of one or two columns")
-    (points, colours), names = _points(result), [style.literal(name) for name in result.data.columns]
+    points, colours = _points(result)
+    names = [style.literal(name) for name in result.data.columns]
     margins = 0.15 * np.maximum(np.ptp(points, axis=0), 1e-9)
     ticks = np.linspace(
         points.min(axis=0) - margins, points.max(axis=0) + margins, 300 if len(names) == 1 else 70
     ).T
     mesh = np.meshgrid(*ticks)
-    grid, is_sampled = (
-        np.stack([each.ravel() for each in mesh], axis=1),
-        hasattr(result, "log_predictive_draws"),
-    )
+    grid = np.stack([each.ravel() for each in mesh], axis=1)
+    is_sampled = hasattr(result, "log_predictive_draws")
     drawn = np.exp(result.log_predictive_draws(grid) if is_sampled else result.log_predictive(grid)[None])
     mean, low, high = (
         each.reshape(mesh[0].shape)

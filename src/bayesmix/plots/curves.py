@@ -11,7 +11,8 @@ _LABELS = {"clusters": "clusters, K", "held_out": "held-out log predictive a row
 
 
 def _over_k(comparison: Any, ax: Any, y: str) -> tuple[Any, Any]:
-    ax, em = style.axes(ax, "clusters, K", y), comparison.table.query("method == 'EM'").astype({"k": int})
+    ax = style.axes(ax, "clusters, K", y)
+    em = comparison.table.query("method == 'EM'").astype({"k": int})
     low, high = comparison.posterior.cluster_count_interval()
     ax.axvspan(low - 0.1, high + 0.1, color=style.BLUE, alpha=0.12, linewidth=0, label="95% posterior of K")
     style.log_ticks(ax, em.k)
@@ -35,7 +36,8 @@ def held_out(comparison: Any, ax: Any = None) -> Any:
     ax.plot(em.k[em.chosen], em.held_out[em.chosen], "o", color=style.ORANGE, fillstyle="none", markersize=11)
     others = comparison.table[(comparison.table.method != "EM") & comparison.table.held_out.notna()]
     for number, row in enumerate(others.itertuples()):
-        name, colour = row.method + " (not converged)" * (not row.converged), style.colour(2 * number)
+        name = row.method + " (not converged)" * (not row.converged)
+        colour = style.colour(2 * number)
         ax.errorbar(
             row.clusters,
             row.held_out,
@@ -76,13 +78,12 @@ def sensitivity(table: Any, measure: str = "clusters", ax: Any = None) -> Any:
 def study(result: Any, measure: str = "clusters", ax: Any = None) -> Any:
     """Means over seeds, with two standard errors, by data set. Open markers include unconverged runs."""
     means = result.over_seeds().reset_index()
-    ax, names = (
-        style.axes(ax, "", _LABELS.get(one_of("measure", measure, means.columns), measure)),
-        list(means.data.unique()),
-    )
+    ax = style.axes(ax, "", _LABELS.get(one_of("measure", measure, means.columns), measure))
+    names = list(means.data.unique())
     groups = means.assign(place=means.data.map(names.index)).groupby(["model", "method"], sort=False)
     for number, ((model, method), rows) in enumerate(groups):
-        x, colour = rows.place + 0.6 * ((number + 0.5) / len(groups) - 0.5), style.colour(number)
+        x = rows.place + 0.6 * ((number + 0.5) / len(groups) - 0.5)
+        colour = style.colour(number)
         ax.errorbar(
             x,
             rows[measure],
@@ -94,7 +95,8 @@ def study(result: Any, measure: str = "clusters", ax: Any = None) -> Any:
         unsound = rows.converged < rows.seeds
         ax.plot(x[unsound], rows[measure][unsound], "o", color="white", markersize=3.5, zorder=3)
     if measure == "clusters" and "true_clusters" in means:
-        truth, places = means.groupby("data", sort=False).true_clusters.mean(), np.arange(len(names))
+        truth = means.groupby("data", sort=False).true_clusters.mean()
+        places = np.arange(len(names))
         ax.hlines(truth, places - 0.4, places + 0.4, style.GREY, linewidth=1, label=" truth")
     ax.margins(x=0.05, y=0.25)  # room for the legend
     ax.set_xticks(range(len(names)), map(style.literal, names), rotation=30, ha="right")

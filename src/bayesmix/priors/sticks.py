@@ -45,7 +45,8 @@ class StickBreaking(Prior):
 
     def draw_labels(self, n: int, rng: np.random.Generator) -> Array:
         """Break sticks until every row has one: each takes a binomial share of the rows left."""
-        alpha, discount = hyperprior.quantile(self.hyperparameter(), rng.random()), -self.join_offset()
+        alpha = hyperprior.quantile(self.hyperparameter(), rng.random())
+        discount = -self.join_offset()
         sizes: list[int] = []
         left = n
         while left and len(sizes) + 1 != self.n_components:
@@ -126,7 +127,9 @@ def _log_stick(sticks: _Sticks, position: int, later: float, alpha: float) -> fl
     """One stick's factor of p(labels | alpha), with the stick integrated out."""
     if position == len(sticks.sizes) - 1:
         return 0.0
-    a, b, size = 1.0 - sticks.discount, alpha + (position + 1) * sticks.discount, sticks.sizes[position]
+    a = 1.0 - sticks.discount
+    b = alpha + (position + 1) * sticks.discount
+    size = sticks.sizes[position]
     after = math.lgamma(a + size) + math.lgamma(b + later) - math.lgamma(a + b + size + later)
     return after - math.lgamma(a) - math.lgamma(b) + math.lgamma(a + b)
 

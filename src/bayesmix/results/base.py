@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesmix.data.dataset import Dataset, match_features
 from bayesmix.families.base import WordCounts
@@ -124,11 +125,17 @@ def agreement(truth: Array, labels: Array) -> dict[str, float]:
     """NMI (over the mean of the two entropies) and ARI against known classes; nothing if there are none."""
     if truth is None or len(truth) != len(labels):
         return {}
-    from sklearn import metrics
-
     classes = pd.factorize(truth)[0]
     classes, labels = classes[classes >= 0], labels[classes >= 0]
+    # Worked out here, since importing scikit-learn takes longer than a small fit.
+    sizes = [
+        np.unique(each, return_counts=True)[1]
+        for each in (classes, labels, classes * (labels.max(initial=0) + 1) + labels)
+    ]
+    first, second, joint = (special.entr(each / len(labels)).sum() for each in sizes)
+    a, b, both, every = (float(special.comb(each, 2).sum()) for each in (*sizes, np.array([len(labels)])))
+    chance = a * b / max(every, 1)
     return {
-        "NMI": float(metrics.normalized_mutual_info_score(classes, labels)),
-        "ARI": float(metrics.adjusted_rand_score(classes, labels)),
+        "NMI": float(max(2 * (first + second - joint) / (first + second), 0)) if first + second else 1.0,
+        "ARI": (both - chance) / ((a + b) / 2 - chance) if not a == b == both else 1.0,
     }

@@ -1,6 +1,7 @@
-"""Posterior predictive checks."""
+"""Model checks: replicated data, dispersion, and the pointwise log-likelihood."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pandas as pd
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import with_entries
 from bayesmix.model.mixture import Mixture
-from bayesmix.results.predictive import ComponentDraws, Draw
+from bayesmix.results import arviz_adapter
+from bayesmix.results.predictive import ComponentDraws, Draw, Predictor
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 
@@ -34,7 +36,8 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
         raise InputError("the dispersion check is for counts; a Gaussian fits its own spread")
 
     def scatter(rows: Dataset, labels: Array, means: Array) -> float:
-        counts, row_of = rows.counts, np.repeat(np.arange(len(rows)), np.diff(rows.counts.indptr))
+        counts = rows.counts
+        row_of = np.repeat(np.arange(len(rows)), np.diff(rows.counts.indptr))
         expected = lengths[row_of] * means[labels[row_of], counts.indices]
         squares = with_entries(counts, counts.data * (counts.data - 2 * expected)).sum(axis=1)
         return float(np.sum(squares / np.maximum(lengths, 1) + lengths * (means**2).sum(axis=1)[labels]))
@@ -42,8 +45,28 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
     pairs = np.array(
         [(scatter(data, *rest), scatter(copy, *rest)) for copy, *rest in replicates(model, data, draws)]
     )
-    (observed, replicated), p_value = pairs.mean(axis=0), float(np.mean(pairs[:, 1] >= pairs[:, 0]))
+    observed, replicated = pairs.mean(axis=0)
+    p_value = float(np.mean(pairs[:, 1] >= pairs[:, 0]))
     return pd.Series(
         {"ratio": observed / max(replicated, 1e-300), "p_value": p_value, "overdispersed": p_value < 0.025},
         name="dispersion",
     )
+
+
+def pointwise_group(predictor: Predictor, data: Dataset, draws: list[Draw], numbers: Array) -> dict[str, Any]:
+    """ArviZ's log_likelihood, from the draws `numbers` of one chain after another."""
+    family = predictor.model.family
+    if family.likelihood_power != 1:
+        raise InputError("leave-one-out by importance sampling needs power=1; score held-out rows instead")
+    values = np.array([predictor.log_densities(draw) for draw in draws]) + family.row_constants(data)
+    values = arviz_adapter.without_ties(values).reshape(-1, len(numbers), len(data))
+    return {"log_likelihood": arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows)}
+
+
+def replicate_groups(model: Mixture, data: Dataset, draws: list[Draw], numbers: Array) -> dict[str, Any]:
+    """ArviZ's posterior_predictive and observed_data, likewise."""
+    values = np.array([each.dense() for each, _, _ in replicates(model, data, draws)])
+    values = values.reshape(-1, len(numbers), *data.shape)
+    replicated = arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows, feature=data.columns)
+    observed = replicated.isel(chain=0, draw=0, drop=True).copy(data={"rows": data.dense()})
+    return {"posterior_predictive": replicated, "observed_data": observed}

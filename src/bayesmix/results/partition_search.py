@@ -19,6 +19,7 @@ from bayesmix.support.reference import by_reference
 
 _SCOUTING_DRAWS, _MOST_STARTS = 100, 16
 _SCOUTING_CELLS = 2_000_000  # units x draws x starts
+_MOST_MERGED = 4000
 _UNSEATED, _BEST = -1, -2
 _TOLERANCE = 1e-11
 
@@ -79,7 +80,8 @@ def _best_cluster(t: _Tables, unit: int) -> int:
 
 @compiled
 def _seat(t: _Tables, unit: int, target: int) -> float:
-    own, target = np.int64(t.labels[unit]), _best_cluster(t, unit) if target == _BEST else target
+    own = np.int64(t.labels[unit])
+    target = _best_cluster(t, unit) if target == _BEST else target
     change, t.labels[unit] = 0.0, target
     for cluster, sign in ((own, -1), (target, 1)):
         if own != target and cluster != _UNSEATED:
@@ -159,6 +161,8 @@ class _Search:
 
     def _merge(self) -> float:
         t, change = self.tables, 0.0
+        if len(t.sizes) > _MOST_MERGED:  # the table of pairs would outgrow the draws
+            return change
         overlaps = np.zeros((len(t.sizes), len(t.sizes)))
         _merge_overlaps(t, overlaps)
         a, b = np.nonzero(np.triu(overlaps + overlaps.T))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, matchin
 from bayesmix.results.sampled import Sampled
 from bayesmix.results.summary import Summary
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, log_sum_rows
+from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 
 _METHOD_NAMES = {
@@ -186,7 +187,7 @@ class Posterior(Sampled, MixtureResult):
     # Parameters, aligned to the summary partition.
 
     def _some_draws(self, most: int) -> list[Draw]:
-        traces, stored = self.run.traces(), np.maximum(self.run.stored() - self.run.discarded, 0)
+        traces, stored = self.run.traces(), self.run.stored_numbers()
         alphas, concentrations = (traces[name][:, stored].ravel() for name in ("alpha", "concentration"))
         return [
             Draw(self._pooled[at], alphas[at], concentrations[at]) for at in spread_out(len(alphas), most)
@@ -236,7 +237,8 @@ class Posterior(Sampled, MixtureResult):
         """Posterior means and credible intervals, for up to `features` leading features of each cluster."""
         k, family = int(self.labels.max()) + 1, self.model.family
         leading = np.sort(self._ranked(checks.whole("features", features))[0], axis=1)
-        source, drawn = ComponentDraws(self.model, self._whole_data(), np.random.default_rng(0)), []
+        source = ComponentDraws(self.model, self._whole_data(), np.random.default_rng(0))
+        drawn = []
         for draw in self._affordable_draws(5e7):
             labels = matching(draw.labels, self.labels)[draw.labels]
             named = family.named(source.given(draw._replace(labels=labels), k))
@@ -259,23 +261,27 @@ class Posterior(Sampled, MixtureResult):
     def _predictor(self, new: Dataset | None, draws: list[Draw]) -> Predictor:
         return Predictor(self.model, self._whole_data(), new, self.method == "blocked", draws)
 
+    def _log_densities(self, new: Dataset, draws: list[Draw]) -> Iterator[Array]:
+        predictor, constants = self._predictor(new, draws), self.model.family.row_constants(new)
+        return (predictor.log_densities(draw) + constants for draw in draws)
+
     def log_predictive_draws(self, data: Any) -> Array:
         """Draws x new rows: the log predictive density given each of some evenly spaced draws."""
-        new, draws = self._new(data), self._affordable_draws(1e8)
-        predictor = self._predictor(new, draws)
-        return np.array([predictor.log_densities(draw) for draw in draws]) + self.model.family.row_constants(
-            new
-        )
+        return np.array(list(self._log_densities(self._new(data), self._affordable_draws(1e8))))
 
     def log_predictive(self, data: Any) -> Array:
         """log p(new row | data) for each new row, a new cluster included."""
-        densities = self.log_predictive_draws(data)
-        return log_sum_rows(densities.T) - np.log(len(densities))
+        draws = self._affordable_draws(1e8)
+        return functools.reduce(np.logaddexp, self._log_densities(self._new(data), draws)) - np.log(
+            len(draws)
+        )
 
     def predict_proba(self, data: Any) -> Array:
         """New rows x clusters of `labels`, given that the row joins a cluster that exists."""
-        new, draws = self.model.family.informative(self._new(data), self.data), self._affordable_draws(1e8)
-        predictor, total = self._predictor(new, draws), np.zeros((len(new), int(self.labels.max()) + 1))
+        new = self.model.family.informative(self._new(data), self.data)
+        draws = self._affordable_draws(1e8)
+        predictor = self._predictor(new, draws)
+        total = np.zeros((len(new), int(self.labels.max()) + 1))
         for draw in draws:
             occupied = np.flatnonzero(np.bincount(draw.labels))
             owners = np.eye(total.shape[1])[matching(draw.labels, self.labels)[occupied]]
@@ -311,41 +317,21 @@ class Posterior(Sampled, MixtureResult):
         checks.fits_in_memory(
             24.0 * cells * chains * len(at), "these groups", "use replicate() or log_predictive()"
         )
-        every, numbers = (
-            self._some_draws(chains * stored),
-            np.maximum(self.run.stored()[at] - self.run.discarded, 0),
-        )
-        draws, data = (
-            [every[chain * stored + each] for chain in range(chains) for each in at],
-            self._whole_data(),
-        )
-        groups, names = self._arviz_groups(numbers), {"row": data.rows, "feature": data.columns}
+        every, data = self._some_draws(chains * stored), self._whole_data()
+        draws = [every[chain * stored + each] for chain in range(chains) for each in at]
+        numbers = self.run.stored_numbers()[at]
+        groups = self._arviz_groups(numbers)
         if log_likelihood:
-            if self.model.family.likelihood_power != 1:
-                raise InputError(
-                    "leave-one-out by importance sampling needs power=1; score held-out rows instead"
-                )
-            predictor = self._predictor(None, draws)
-            values = np.array(
-                [predictor.log_densities(draw) for draw in draws]
-            ) + self.model.family.row_constants(data)
-            values = arviz_adapter.without_ties(values).reshape(chains, -1, n)
-            groups["log_likelihood"] = arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows)
+            groups |= model_checks.pointwise_group(self._predictor(None, draws), data, draws, numbers)
         if posterior_predictive:
-            values = np.array(
-                [each.dense() for each, _, _ in model_checks.replicates(self.model, data, draws)]
-            )
-            replicated = arviz_adapter.group(
-                {"rows": values.reshape(chains, -1, *data.shape)}, numbers, {}, **names
-            )
-            observed = replicated.isel(chain=0, draw=0, drop=True).copy(data={"rows": data.dense()})
-            groups |= {"posterior_predictive": replicated, "observed_data": observed}
+            groups |= model_checks.replicate_groups(self.model, data, draws, numbers)
         return arviz_adapter.container(groups)
 
     @property
     def notes(self) -> list[str]:
         """What a reader of this posterior should know."""
-        notes, truncation = [self.verdict.sentence, *self._model_notes()], self.model.prior.n_components
+        notes = [self.verdict.sentence, *self._model_notes()]
+        truncation = self.model.prior.n_components
         if self.model.prior.is_ordered and self.method != "blocked":
             unused = f", so the stated truncation of {truncation} was not used" if truncation else ""
             notes.append(f"The CRP sampled the untruncated process{unused}.")

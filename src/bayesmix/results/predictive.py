@@ -56,10 +56,8 @@ class Predictor:
         prior = self.model.prior
         if self.is_blocked:  # a mode in log-ratio coordinates is the posterior mean
             return np.log((prior.replace(alpha=alpha) if prior.is_ordered else prior).mode(sizes, False))
-        clusters, weights = (
-            int(np.count_nonzero(sizes)),
-            np.where(sizes > 0, sizes + prior.join_offset(), 0.0),
-        )
+        clusters = int(np.count_nonzero(sizes))
+        weights = np.where(sizes > 0, sizes + prior.join_offset(), 0.0)
         factors = prior.log_partition_factors(int(sizes.sum()) + 1, clusters + 1, alpha)
         weights[spare] = np.exp(factors[-1] - factors[-2]) if clusters else 1.0
         with np.errstate(divide="ignore"):

@@ -70,10 +70,8 @@ class Sampled(Result):
         if draws is not None:
             run.draws, run.is_draws_stated = run.drawn + whole("draws", draws), True
         elif run.is_finished:
-            run.is_draws_stated, run.budget = (
-                False,
-                2 * max(run.budget, *(each.work for each in run.chains)),
-            )
+            run.is_draws_stated = False
+            run.budget = 2 * max(run.budget, *(each.work for each in run.chains))
         run.is_finished = False
         self._advance(self._sampler(), threads, progress)
         return self

@@ -5,6 +5,7 @@ JSON in the array `json`. The root's attributes give the format version and a ch
 """
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -29,8 +30,11 @@ _RECORDS = {kind.__name__: kind for kind in (Dataset, Run, Chain, Position)}
 _PACKAGES = ("bayesmix", "numpy", "scipy", "numba", "jax", "numpyro", "arviz", "scikit-learn")
 
 
+_version_of = functools.cache(importlib.metadata.version)
+
+
 def package_versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {name: _version_of(name) for name in _PACKAGES}
 
 
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:

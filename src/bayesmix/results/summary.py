@@ -30,7 +30,10 @@ class Summary(str):
                 text = map_text(table.head(_most(name)), printable).to_string(na_rep="", float_format=shown)
             lines += ["", name, text, *_more(name, table)]
         summary = super().__new__(cls, "\n".join(lines))
-        summary.heading, summary.facts, summary.notes, summary.tables = title, facts, notes, tables
+        summary.heading = title
+        summary.facts = facts
+        summary.notes = notes
+        summary.tables = tables
         return summary
 
     def __getnewargs__(self) -> Any:

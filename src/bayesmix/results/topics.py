@@ -200,11 +200,9 @@ class LDAPosterior(Sampled, TopicResult):
         fits_in_memory(
             24.0 * chains * len(at) * self.k * sum(self.data.shape), "draws of the topics", "use topic_words"
         )
-        numbers = np.maximum(self.run.stored()[at] - self.run.discarded, 0)
-        groups, counts = (
-            self._arviz_groups(numbers),
-            list(self._aligned_counts(self.assignments[:, at].reshape(-1, tokens))),
-        )
+        numbers = self.run.stored_numbers()[at]
+        groups = self._arviz_groups(numbers)
+        counts = list(self._aligned_counts(self.assignments[:, at].reshape(-1, tokens)))
         mixes, words = (
             np.array([each[side] for each in counts]).reshape(chains, len(at), -1, self.k) for side in (0, 1)
         )

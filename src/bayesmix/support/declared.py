@@ -84,10 +84,8 @@ def parse(text: str, short_names: dict[str, str]) -> Any:
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
             return ast.literal_eval(node)
         name = short_names.get(node.func.id.lower(), node.func.id)
-        arguments, keywords = (
-            [build(each) for each in node.args],
-            {each.arg or "": build(each.value) for each in node.keywords},
-        )
+        arguments = [build(each) for each in node.args]
+        keywords = {each.arg or "": build(each.value) for each in node.keywords}
         if name in Declared._kinds:
             return Declared._kinds[name](*arguments, **keywords)
         from numpyro import distributions

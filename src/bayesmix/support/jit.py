@@ -57,8 +57,11 @@ def inlined(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _cache_directory() -> str | None:
     """Name the cache after all kernel sources: Numba itself watches only the calling file."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    digest = hashlib.sha256(b"".join(text for text in sources if b"support.jit" in text or b"numba" in text))
+    sources = {path: path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))}
+    kernels = (
+        text for path, text in sources.items() if path.parent.name == "support" or b"support.jit" in text
+    )
+    digest = hashlib.sha256(b"".join(kernels))
     root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("bayesmix")
     directory = Path(root, f"kernels-{digest.hexdigest()[:16]}")
     try:

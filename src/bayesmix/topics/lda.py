@@ -107,11 +107,9 @@ class LDASampler:
         counts = _Counts(
             *self.fixed, topics, by_word, by_word.sum(axis=0, dtype=float), np.zeros(slots), np.zeros(slots)
         )
-        trace, partitions, prior_total = (
-            np.full((len(kept), len(TRACED)), math.nan),
-            [],
-            self.concentration * self.width,
-        )
+        trace = np.full((len(kept), len(TRACED)), math.nan)
+        partitions = []
+        prior_total = self.concentration * self.width
         for draw in range(-warmup, len(kept)):
             log_joint = _sweep(counts, rng) + self.constant
             if draw >= 0:

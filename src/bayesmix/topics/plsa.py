@@ -99,7 +99,8 @@ def run(
     shards = 1 << int(np.log2(np.clip(min(matrix.nnz / (16 * width), matrix.nnz / 50_000), 1, 16)))
     cuts = [0, *np.searchsorted(matrix.indptr, np.arange(1, shards) * matrix.nnz // shards), n]
     sums = np.zeros((shards, 0 if fold_in else width, slots))
-    chances, next_mixes = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH)), np.zeros_like(mixes)
+    chances = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH))
+    next_mixes = np.zeros_like(mixes)
 
     def visit(shard: int) -> float:
         low, high = cuts[shard], cuts[shard + 1]

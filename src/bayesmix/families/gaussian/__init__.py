@@ -79,10 +79,8 @@ class Gaussian(Family):
         if np.abs(values).max() > 1e150:
             raise InputError("the data has values beyond 1e150, whose squares overflow; rescale it")
         varies = np.ptp(values, axis=0) > 0
-        origin, variance = (
-            np.where(varies, values.mean(axis=0), values[0]),
-            np.where(varies, values.var(axis=0), 1.0),
-        )
+        origin = np.where(varies, values.mean(axis=0), values[0])
+        variance = np.where(varies, values.var(axis=0), 1.0)
         used = varies if varies.any() and self.scale is None and self.sd is None else np.ones(width, bool)
         if self.unit is not None and len(self.unit) == width:
             used = self.unit > 0
@@ -193,7 +191,8 @@ class Gaussian(Family):
     def parameters(self, components: Any, k: int, width: int, floor: float) -> tuple[Array, Array]:
         """Means alone will do; every component then starts with the data's variances."""
         given = components if isinstance(components, dict) else {"mean": components}
-        mean, used = checks.real("init's mean", given.get("mean"), 2), np.flatnonzero(self._used)
+        mean = checks.real("init's mean", given.get("mean"), 2)
+        used = np.flatnonzero(self._used)
         if np.shape(mean) != (k, width) and not (width == 1 and np.shape(mean) == (k,)):
             raise InputError(f"init must be a label for each row, or means of shape ({k}, {width})")
         unit, is_full = self.unit[used], self.kind == "full"
@@ -202,10 +201,8 @@ class Gaussian(Family):
             np.eye(len(used)) if is_full else np.ones(len(used)), (k, 1, 1) if is_full else (k, 1)
         )
         if "covariance" in given and self.kind != "known":
-            covariance, shape = (
-                np.asarray(given["covariance"], float),
-                (k, width, width) if is_full else (k, width),
-            )
+            covariance = np.asarray(given["covariance"], float)
+            shape = (k, width, width) if is_full else (k, width)
             if covariance.shape == (k,):
                 covariance = np.multiply.outer(covariance, np.eye(width) if is_full else np.ones(width))
             if covariance.shape != shape:
@@ -240,10 +237,8 @@ class Gaussian(Family):
             raise InputError("Gaussian rows have no length")
 
     def draw_rows(self, components: Any, labels: Array, lengths: Array, rng: Generator) -> Array:
-        rows, covariance = (
-            rng.standard_normal((len(labels), components["mean"].shape[1])),
-            components["covariance"],
-        )
+        rows = rng.standard_normal((len(labels), components["mean"].shape[1]))
+        covariance = components["covariance"]
         if self.kind != "full":
             return components["mean"][labels] + rows * np.sqrt(covariance)[labels]
         values, vectors = np.linalg.eigh(covariance)

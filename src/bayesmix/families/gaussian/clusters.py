@@ -167,7 +167,10 @@ def _score(s: _Clusters, row: int, own: int, low: int, high: int, out: Array) ->
         _set_student(s, own, -1)
     for at in range(low, high, WIDTH):
         stretch = lanes.load(s.student, _STRETCH * capacity + at)
-        growth, distance, product, place = lanes.splat(0.0), lanes.splat(0.0), lanes.splat(1.0), at
+        growth = lanes.splat(0.0)
+        distance = lanes.splat(0.0)
+        product = lanes.splat(1.0)
+        place = at
         for i in range(d):
             gap = s.rows[row, i] - lanes.load(s.centres, i * capacity + at)
             white = lanes.splat(0.0)

@@ -72,7 +72,8 @@ class Multinomial(WordCounts):
         return np.argsort(data.lengths, kind="stable")  # rows of one length share `length_terms`
 
     def costs(self, data: Dataset) -> tuple[float, float, float]:
-        entries, repeated = data.counts.nnz / len(data), np.count_nonzero(data.counts.data > 1) / len(data)
+        entries = data.counts.nnz / len(data)
+        repeated = np.count_nonzero(data.counts.data > 1) / len(data)
         slowness = (
             20
             if data.counts.sum(axis=0).max() >= clusters.TABLE_LIMIT * 8 or np.ndim(self.concentration)
@@ -97,10 +98,8 @@ class Multinomial(WordCounts):
         return _Algebra(concentration[:, None], pad(np.ones(width), size)[:, None])
 
     def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: Generator) -> float:
-        counts, prior = (
-            np.rint(stats[:width] / self.power).astype(np.int64),
-            hyperprior.terms(self.concentration),
-        )
+        counts = np.rint(stats[:width] / self.power).astype(np.int64)
+        prior = hyperprior.terms(self.concentration)
         scratch = np.zeros(min(counts.max() + 1, clusters.TABLE_LIMIT), np.int64)
         return draw_for_table(counts, counts.sum(axis=0), scratch, self.power, prior, value, rng)
 

@@ -167,11 +167,13 @@ def _score_bag(s: _Clusters, bags: _Bags, bag: int, own: int, high: int, out: Ar
     wide = high & -(4 * WIDTH)
     for low in range(0, wide, 4 * WIDTH):  # four sums at once hide the latency of each
         a, b = lanes.load(s.length_terms, low), lanes.load(s.length_terms, low + WIDTH)
-        c, d = lanes.load(s.length_terms, low + 2 * WIDTH), lanes.load(s.length_terms, low + 3 * WIDTH)
+        c = lanes.load(s.length_terms, low + 2 * WIDTH)
+        d = lanes.load(s.length_terms, low + 3 * WIDTH)
         for offset in s.offsets[:dense]:
             at = offset + low
             a, b = a + lanes.load(s.gains, at), b + lanes.load(s.gains, at + WIDTH)
-            c, d = c + lanes.load(s.gains, at + 2 * WIDTH), d + lanes.load(s.gains, at + 3 * WIDTH)
+            c = c + lanes.load(s.gains, at + 2 * WIDTH)
+            d = d + lanes.load(s.gains, at + 3 * WIDTH)
         lanes.store(out, low, a)
         lanes.store(out, low + WIDTH, b)
         lanes.store(out, low + 2 * WIDTH, c)

@@ -55,7 +55,9 @@ class OverdispersedMultinomial(WordCounts):
 
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         survey = self.survey(data)
-        algebra, stats, pooled = self.algebra(data.width, survey), self.encode(data, survey).sum(axis=0), None
+        algebra = self.algebra(data.width, survey)
+        stats = self.encode(data, survey).sum(axis=0)
+        pooled = None
         for _ in range(8):  # it only shapes proposals
             pooled = algebra.maximise(stats[:, None], np.ones(1), pooled, False)
         return clusters.factory(data, self.shape, self.rate, self.components(pooled, data.width)[0])
@@ -87,7 +89,8 @@ class OverdispersedMultinomial(WordCounts):
     def laplace_log_determinant(self, data: Dataset, components: Array, responsibilities: Array) -> float:
         """Of the negative Hessian of each component's log posterior, in log parameters."""
         survey = self.survey(data)
-        algebra, stats = self.algebra(data.width, survey), self.encode(data, survey).T @ responsibilities
+        algebra = self.algebra(data.width, survey)
+        stats = self.encode(data, survey).T @ responsibilities
         alpha = self.parameters(components, len(components), data.width, 0.0)
         gain, loss, curvature, coupling = algebra.derivatives(stats, alpha)
         diagonal = (alpha**2 * curvature + alpha * (loss + self.rate - gain))[: data.width]

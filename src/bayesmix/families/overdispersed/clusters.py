@@ -282,7 +282,8 @@ def _fit(s: _Clusters, rows: Array) -> None:
         for word in range(len(mode)):
             shared = coupling * pull / max(damping, 0.05) * mode[word] / curvatures[word]
             step = min(max(steps[word] + min(max(shared, -1.0), 1.0), -4.0), 2.0)
-            mode[word], largest = mode[word] * math.exp(step), max(largest, step * step * curvatures[word])
+            mode[word] = mode[word] * math.exp(step)
+            largest = max(largest, step * step * curvatures[word])
         if largest < 0.2:  # in posterior variances
             return
 

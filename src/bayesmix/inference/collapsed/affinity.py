@@ -42,7 +42,8 @@ def affinity(counts: Any, n: int) -> Affinity:
     rarity = np.log((n + 1) / np.maximum(np.bincount(counts.indices, minlength=counts.shape[1]), 1))
     tf_idf = unit_rows(with_entries(counts, np.sqrt(counts.data) * rarity[counts.indices]))
     words, holders = Lists.of(tf_idf), Lists.of(tf_idf.T.tocsr())
-    nearest, similarity = np.zeros((n, NEIGHBOURS), np.int32), np.zeros((n, NEIGHBOURS), np.float32)
+    nearest = np.zeros((n, NEIGHBOURS), np.int32)
+    similarity = np.zeros((n, NEIGHBOURS), np.float32)
     visits = min(_VISITS // n, _VISITS_A_ROW)
     _find_nearest(words, holders, visits, np.zeros(n, np.float32), np.zeros(n, np.int32), nearest, similarity)
     graph = sparse.csr_array((similarity.ravel(), nearest.ravel(), np.arange(n + 1) * NEIGHBOURS), (n, n))
@@ -63,7 +64,8 @@ def _find_nearest(
     for row in range(len(nearest)):
         found, start, end = 0, words.starts[row], words.starts[row + 1]
         for place in range(start, end):
-            first, last = holders.starts[words.items[place]], holders.starts[words.items[place] + 1]
+            first = holders.starts[words.items[place]]
+            last = holders.starts[words.items[place] + 1]
             window = min(last - first, 2 + visits // (end - start))
             first += (last - first - window) * row // len(nearest)
             for holder in range(first, first + window):
@@ -77,10 +79,8 @@ def _find_nearest(
             sums[other] = 0
             if other != row and value > similarity[row, rank]:
                 while rank > 0 and value > similarity[row, rank - 1]:
-                    similarity[row, rank], nearest[row, rank] = (
-                        similarity[row, rank - 1],
-                        nearest[row, rank - 1],
-                    )
+                    similarity[row, rank] = similarity[row, rank - 1]
+                    nearest[row, rank] = nearest[row, rank - 1]
                     rank -= 1
                 similarity[row, rank], nearest[row, rank] = value, other
 

@@ -93,7 +93,10 @@ def run(
     Labels of the draws flagged in `kept` go to `partitions`. Returns the operations spent, or -1 if
     the slots ran out.
     """
-    state, p, law, alike = by_reference(state), by_reference(p), by_reference(law), by_reference(alike)
+    state = by_reference(state)
+    p = by_reference(p)
+    law = by_reference(law)
+    alike = by_reference(alike)
     n, work, stored = len(p.labels), 0.0, 0
     for draw in range(-warmup, len(trace)):
         scan_work = n * (plan.row_cost + plan.score_cost * (p.tally[TOP] + 8))
