@@ -118,6 +118,11 @@ def test_labelled_tokens_are_kept_as_they_are(read):
     )
 
 
+@pytest.mark.parametrize("first", ["", "name"])
+def test_an_empty_or_one_word_first_document_is_no_title_or_header(read, first):
+    assert len(read(f"sport\t{first}\nart\tnew play opens\nsport\tcup final won\n", "data.tsv")) == 3
+
+
 def test_sparse_formats_agree(read, tmp_path):
     expected = [[2, 0, 1], [0, 0, 0], [0, 3, 0]]
     files = {

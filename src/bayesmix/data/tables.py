@@ -120,22 +120,23 @@ def _count_titles(rows: list[list[str]]) -> int:
     """Leading rows that are comments, or much shorter than the table and not numbers."""
     width = statistics.mode(_filled(row) for row in rows[len(rows) // 2 :])
     for place, row in enumerate(rows[:-1]):
-        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in row if cell]
-        is_short = (
-            _filled(row) < max(width - 1, 2) if width > 1 else not _NUMBER.fullmatch(rows[place + 1][0])
-        )
+        if width > 1:
+            is_label = any(later[0] == row[0] and _filled(later) == width for later in rows[place + 1 :])
+            is_short = _filled(row) < max(width - 1, 2) and not (row[0] and is_label)
+        else:  # in one column of numbers, the last line before them is the header
+            is_short = bool(_NUMBER.fullmatch(rows[-1][0])) and not _NUMBER.fullmatch(rows[place + 1][0])
         is_comment = row[0].startswith("#") and _filled(row) < width
-        is_prose = width == 1 and not _NUMBER.fullmatch(rows[-1][0])
-        if not (is_comment or (is_short and not numbers[0] and not is_prose)):
+        if not is_comment and (not is_short or _NUMBER.fullmatch(next(filter(None, row)))):
             return place
     return len(rows) - 1
 
 
 def _has_header(first: list[str], body: list[list[str]], line: int, layout: Layout, is_tabbed: bool) -> bool:
     is_named = any(isinstance(each, str) for each in layout.roles.values())
-    if is_named or {columns.plain(cell) for cell in first} & columns.KNOWN_NAMES:
-        return True
     ids = [row[0] for row in body]
+    is_known = any(columns.plain(cell) in columns.KNOWN_NAMES for cell in first)
+    if is_named or (is_known and first[0] not in ids):
+        return True
     if not first[0] and (ids[:2] in (["0", "1"], ["1", "2"]) or not _is_numeric([[each] for each in ids])):
         return True  # an empty corner above row names
     below = [[row[place] for row in body if place < len(row) and row[place]] for place in range(len(first))]
@@ -169,14 +170,8 @@ def from_text(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
         _has_header(first, body, end, layout, delimiter == "\t") if layout.header is None else layout.header
     )
     width = max(len(row) for row in [first, *body])
-    if (
-        titles
-        and not has_header
-        and width == 2
-        and layout.delimiter is layout.header is decimal is None
-        and delimiter == ","
-        and _is_numeric(body)
-    ):
+    is_guessed = layout.delimiter is None and layout.header is None and decimal is None
+    if is_guessed and titles and not has_header and (width, delimiter) == (2, ",") and _is_numeric(body):
         raise InputError(
             f"line {end} could be two numbers or one with a decimal comma; pass decimal=',' or header=False"
         )
@@ -191,11 +186,10 @@ def from_text(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
     )
     names = [*first, *[""] * (width - len(first))] if has_header else None
     as_text = {0, *columns.stated_places(layout.roles, names, width).values()}
+    content = ("\n" * skipped + rest[0]).encode()  # blank lines keep the parser's line numbers true
     try:
         grid = pd.read_csv(
-            io.BytesIO(
-                ("\n" * skipped + rest[0]).encode()
-            ),  # blank lines keep the parser's line numbers true
+            io.BytesIO(content),
             names=range(width),
             index_col=False,
             skiprows=skipped,
