@@ -64,7 +64,7 @@ def fit_em(
             if init is not None:
                 outcomes: Any = [runner.from_given(init, init_weights)]
             elif client is None:
-                outcomes = map(runner.from_seed, rngs)
+                outcomes = runner.from_seeds(rngs)
             else:
                 remote = hold(client, runner)
                 futures = [client.submit(Restarts.from_seed, remote, rng, pure=False) for rng in rngs]

@@ -1,8 +1,9 @@
 """EM's starts: every one is run until it slows, and only the best to the end."""
 
+import concurrent.futures
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 
 from bayesmix.data.dataset import spread_out
 from bayesmix.inference import engines
+from bayesmix.inference.driver import thread_count
 from bayesmix.inference.em import EM, Estimate
 from bayesmix.inference.seeding import Seeder
 from bayesmix.inference.shards import LocalRows
@@ -19,6 +21,7 @@ from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array
 from bayesmix.support.progress import Report
 
+_MOST_THREADS = 4  # each holds a start's parameters
 _SCREENING = 1e4  # times the tolerance, for a start that may not be the best
 
 
@@ -52,6 +55,15 @@ class Restarts:
         start = Estimate(weights, self._pilot.fit(labels, k, steps=4))
         start = self.em.anneal(start, self.model.family.seeding_heats)
         return self.em.improve(start, self.max_iter, _SCREENING * self.tol, self.history)
+
+    def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
+        """Seeding is serial work, so starts share the cores; the first goes alone, to compile for the rest."""
+        yield self.from_seed(rngs[0])
+        pool = concurrent.futures.ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS))
+        try:
+            yield from pool.map(self.from_seed, rngs[1:])
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
         k, n, prior = self.em.k, len(self.rows), self.model.prior

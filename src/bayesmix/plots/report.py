@@ -40,9 +40,8 @@ def as_png(figure: Any) -> bytes:
 
     out = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently does not support"
-        )  # the tables show them
+        # A script that the font lacks still shows in the tables.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(out, format="png", dpi=130)
     pyplot.close(figure)
     return out.getvalue()

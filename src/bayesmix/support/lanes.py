@@ -9,12 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from bayesmix.support.arrays import ATANH_SERIES, ROOT_HALF_BITS
+from bayesmix.support.arrays import ATANH_SERIES, ROOT_HALF_BITS, Array
 
 WIDTH = 8
 _INT32 = ir.IntType(32)
@@ -37,6 +38,28 @@ class _LanesModel(models.PrimitiveModel):
 def padded(size: int) -> int:
     """The least multiple of WIDTH that is at least `size`."""
     return -(-size // WIDTH) * WIDTH
+
+
+def unrolled(slots: int) -> tuple[int, ...]:
+    """A tuple with one item for each group of lanes, or none if they are many.
+
+    A kernel knows a tuple's length when it is compiled, so its short loops become straight code.
+    """
+    return (0,) * (slots // WIDTH if slots <= 16 * WIDTH else 0)
+
+
+def zeros(shape: Any, dtype: Any = float) -> Array:
+    """An array that starts on a cache line. NumPy's need not, and lanes that straddle two are slow."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def copy(array: Array, dtype: Any = float) -> Array:
+    """A copy that starts on a cache line, with its last axis padded to whole lanes."""
+    aligned = zeros((*array.shape[:-1], padded(array.shape[-1])), dtype)
+    aligned[..., : array.shape[-1]] = array
+    return aligned
 
 
 def _constant(value: float, kind: Any = _DOUBLES) -> Any:

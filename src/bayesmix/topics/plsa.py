@@ -12,6 +12,8 @@ from bayesmix.support.arrays import Array, pad
 from bayesmix.support.jit import entry_point
 from bayesmix.support.lanes import WIDTH
 
+_AHEAD = 8  # entries by which a word's rows are fetched early
+
 
 @entry_point
 def _pass(
@@ -23,14 +25,19 @@ def _pass(
     next_mixes: Array,
     sums: Array,
     chances: Array,
+    groups: tuple[int, ...],
 ) -> float:
-    """Write documents' expected topic counts; add weight / chance * mix to `sums`, unless it is empty."""
-    k, log_likelihood = mixes.shape[1], 0.0
+    """Write documents' expected topic counts; add the words' to `sums`, unless it is empty."""
+    k, log_likelihood = WIDTH * len(groups) if len(groups) else mixes.shape[1], 0.0
     for document in range(len(mixes)):
         start, end, row = starts[document], starts[document + 1], document * k
         for entry in range(start, end):
             products, at = lanes.splat(0.0), words[np.uint64(entry)] * k
+            coming = words[np.uint64(min(entry + _AHEAD, len(words) - 1))] * k
             for low in range(0, k, WIDTH):
+                lanes.prefetch(topics, coming + low)
+                if len(sums):
+                    lanes.prefetch(sums, coming + low)
                 products += lanes.load(mixes, row + low) * lanes.load(topics, at + low)
             chances[np.uint64(entry - start)] = lanes.total(products)
         for entry in range(start, end, WIDTH):
@@ -39,13 +46,14 @@ def _pass(
             log_likelihood += lanes.total(weight * lanes.log(chance))
             lanes.store(chances, entry - start, weight / chance)
         for low in range(0, k, WIDTH):
-            mix, counts = lanes.load(mixes, row + low), lanes.splat(0.0)
-            for entry in range(start, end):
-                at, ratio = words[np.uint64(entry)] * k + low, chances[np.uint64(entry - start)]
-                counts += ratio * lanes.load(topics, at)
+            lanes.store(next_mixes, row + low, lanes.splat(0.0))
+        for entry in range(start, end):
+            at, ratio = words[np.uint64(entry)] * k, chances[np.uint64(entry - start)]
+            for low in range(0, k, WIDTH):
+                share = ratio * lanes.load(mixes, row + low) * lanes.load(topics, at + low)
+                lanes.store(next_mixes, row + low, lanes.load(next_mixes, row + low) + share)
                 if len(sums):
-                    lanes.store(sums, at, lanes.load(sums, at) + ratio * mix)
-            lanes.store(next_mixes, row + low, counts * mix)
+                    lanes.store(sums, at + low, lanes.load(sums, at + low) + share)
     return log_likelihood
 
 
@@ -91,22 +99,33 @@ def run(
     With `fold_in` the topics stay as they are.
     """
     (n, width), k = matrix.shape, len(words)
+    # Frequent words first, so that their rows share the cache's pages.
+    order = np.argsort(-np.bincount(matrix.indices, minlength=width), kind="stable")
+    place = np.argsort(order).astype(np.int32)
+    indices, words = place[matrix.indices], words[:, order]
     slots, weights = lanes.padded(k), pad(matrix.data.astype(float), matrix.nnz + WIDTH)
-    mixes, topics = pad(mixes, slots, 1), np.ascontiguousarray(pad(words, slots).T)
+    mixes, topics = lanes.copy(mixes), lanes.copy(words.T)
     # A trace of prior keeps probabilities out of the subnormal range, where arithmetic is slow.
     mix_prior, word_prior = (pad(np.full(k, max(prior, 1e-120)), slots) for prior in priors)
     # Shards follow the data, not the threads, so that sums are always taken in one order.
     shards = 1 << int(np.log2(np.clip(min(matrix.nnz / (16 * width), matrix.nnz / 50_000), 1, 16)))
     cuts = [0, *np.searchsorted(matrix.indptr, np.arange(1, shards) * matrix.nnz // shards), n]
-    sums = np.zeros((shards, 0 if fold_in else width, slots))
+    sums = lanes.zeros((shards, 0 if fold_in else width, slots))
     chances = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH))
-    next_mixes = np.zeros_like(mixes)
+    next_mixes = lanes.zeros(mixes.shape)
 
     def visit(shard: int) -> float:
         low, high = cuts[shard], cuts[shard + 1]
         sums[shard] = 0
-        arrays = (mixes[low:high], topics, next_mixes[low:high], sums[shard], chances[shard])
-        return float(_pass(matrix.indptr[low : high + 1], matrix.indices, weights, *arrays))
+        arrays = (
+            mixes[low:high],
+            topics,
+            next_mixes[low:high],
+            sums[shard],
+            chances[shard],
+            lanes.unrolled(slots),
+        )
+        return float(_pass(matrix.indptr[low : high + 1], indices, weights, *arrays))
 
     objective: list[float] = []
     log_prior, least_gain = -np.inf, tol * weights.sum()
@@ -120,13 +139,11 @@ def run(
             mixes, next_mixes = next_mixes, mixes
             log_prior = _normalise(mixes, mix_prior, True, mix_prior)
             if not fold_in:
-                for more in sums[1:]:
-                    sums[0] += more
-                topics *= sums[0]
+                np.sum(sums, axis=0, out=topics)
                 totals = np.maximum(np.einsum("wk->k", topics) + width * word_prior, 1e-300)
                 log_prior += _normalise(topics, word_prior, False, totals)
     return Topics(
-        mixes[:, :k].copy(), topics[:, :k].T.copy(), np.array(objective[1:]), log_likelihood, converged
+        mixes[:, :k].copy(), topics[place, :k].T.copy(), np.array(objective[1:]), log_likelihood, converged
     )
 
 

@@ -56,11 +56,11 @@ def factory(kind: str, rows: Array, prior: Conjugate, size_terms: Array) -> Call
         sums=np.zeros((capacity, d)),
         products=np.zeros((capacity, len(scale))),
         is_stale=np.ones(capacity, np.bool_),
-        centres=np.zeros((d, capacity)),
-        whitening=np.zeros((len(scale), capacity)),
-        student=np.zeros((4, capacity)),
+        centres=lanes.zeros((d, capacity)),
+        whitening=lanes.zeros((len(scale), capacity)),
+        student=lanes.zeros((4, capacity)),
         factor=np.zeros(len(scale)),
-        gaps=np.zeros(d * WIDTH),
+        gaps=lanes.zeros(d * WIDTH),
     )
 
 
