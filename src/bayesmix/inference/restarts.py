@@ -57,7 +57,7 @@ class Restarts:
         return self.em.improve(start, self.max_iter, _SCREENING * self.tol, self.history)
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
-        """Seeding is serial work, so starts share the cores; the first goes alone, to compile for the rest."""
+        """Seeding is serial, so starts share the cores; the first goes alone, to compile for the rest."""
         yield self.from_seed(rngs[0])
         pool = concurrent.futures.ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS))
         try:

@@ -82,16 +82,14 @@ def _sweep(c: _Counts, groups: tuple[int, ...], rng: Generator) -> float:
             new = np.uint32(_other_topic(c, slots, across, old, counted, threshold))
             if threshold >= 0 and new < c.k:  # rounding alone can reach the padding
                 c.topics[token] = new
-                for topic, sign, ahead, behind in ((old, -1, 1, 2), (new, 1, 2, 1)):
+                for moved, sign, ahead, behind in ((old, -1, 1, 2), (new, 1, 2, 1)):
                     # The next token waits for no division.
-                    c.factors[behind, topic], c.factors[0, topic] = (
-                        c.factors[0, topic],
-                        c.factors[ahead, topic],
-                    )
-                    c.mix[topic] += sign
-                    c.totals[topic] += sign
-                    c.by_word[word, topic] += sign
-                    c.factors[ahead, topic] = _factor(c, topic, 1.0 * sign)
+                    c.factors[behind, moved] = c.factors[0, moved]
+                    c.factors[0, moved] = c.factors[ahead, moved]
+                    c.mix[moved] += sign
+                    c.totals[moved] += sign
+                    c.by_word[word, moved] += sign
+                    c.factors[ahead, moved] = _factor(c, moved, 1.0 * sign)
         for topic in range(c.k):
             log_joint += c.document_terms[np.uint64(c.mix[topic])]
             c.mix[topic] = 0.0
