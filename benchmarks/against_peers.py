@@ -117,7 +117,7 @@ def topics():
 
         (theirs, fit), ours = peer("enstop", data.counts, k, threads), per_step(run, 2, 22)
         note = (
-            f"log-likelihood a token after 50: {run(50).log_likelihood / tokens:.3f} against "
+            f"log-likelihood a token after 30: {run(30).log_likelihood / tokens:.3f} against "
             f"{fit / tokens:.3f}"
         )
         yield against(f"pLSA iteration, 20NG, K = {k}, {threads} thread(s)", ours, "enstop", theirs, note)

@@ -28,10 +28,10 @@ def _of_k(seconds, post):
 def mixes():
     default = sampler.SHARES
     for name, sampler.SHARES, draws in (
-        ("Gibbs alone", (0.0, 0.0), 15_000),
-        ("with split-merge", (default[0], 0.0), 8000),
-        ("with group moves", (0.0, default[1]), 5000),
-        ("with both (the default)", default, 4500),
+        ("Gibbs alone", (0.0, 0.0), 10_000),
+        ("with split-merge", (default[0], 0.0), 6000),
+        ("with group moves", (0.0, default[1]), 3000),
+        ("with both (the default)", default, 2500),
     ):
         yield (
             f"Tweet, 4 x {draws:,} draws, {name}",

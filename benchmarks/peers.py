@@ -30,8 +30,8 @@ def enstop(counts, k, threads):
         return time.perf_counter() - began, fit
 
     run(1)
-    few, (many, (mixes, words)), entries = run(2)[0], run(50), counts.tocoo()
-    return (many - few) / 48, float(
+    few, (many, (mixes, words)), entries = run(2)[0], run(30), counts.tocoo()
+    return (many - few) / 28, float(
         log_likelihood(entries.row, entries.col, entries.data, words, mixes, weights)
     )
 

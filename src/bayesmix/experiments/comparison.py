@@ -81,9 +81,9 @@ class Comparison:
 
 
 def grid_past(clusters: int, most: int) -> list[int]:
-    """1, 2, 3, 4, 5, 6, 8, 12, 18, ..., reaching at least half as far again as `clusters`."""
+    """1, 2, 3, 4, 5, 6, 8, 12, 18, ..., reaching at least twice `clusters`."""
     grid = [1, 2, 3, 4, 5, 6, 8]
-    while grid[-1] < 1.5 * clusters:
+    while grid[-1] < 2 * clusters:
         grid.append(math.ceil(1.5 * grid[-1]))
     return sorted({min(k, most) for k in grid})
 
