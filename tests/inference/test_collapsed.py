@@ -191,7 +191,7 @@ def test_scores_are_right_among_many_clusters(n, words):
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.geomspace(1.0, 0.01, words), (n, words))
     sampler = CollapsedSampler(
-        bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), bm.Dataset(counts)
+        bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), bm.Dataset(counts), (0, 0)
     )
     labels = sampler.advance(
         0, sampler.start(np.arange(n), 4.0 * n, rng), 10, np.zeros(0, bool)
