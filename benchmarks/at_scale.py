@@ -30,10 +30,10 @@ def start_up():
         "whole process",
     )
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (fresh(DEMONSTRATION + "run()", NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
+        cold, *warm = (fresh(DEMONSTRATION + "run()", NUMBA_CACHE_DIR=cache)[0] for _ in range(4))
         running = fresh(DEMONSTRATION + "print(min(run() for _ in range(4)))", NUMBA_CACHE_DIR=cache)[2][0]
     yield "CRP demonstration, first after installing", duration(cold), "whole process, compiling"
-    yield "CRP demonstration, new process", duration(warm), "whole process"
+    yield "CRP demonstration, new process", duration(min(warm)), "whole process"
     yield "CRP demonstration, running process", duration(running), "sampling, verdict and summary partition"
 
 

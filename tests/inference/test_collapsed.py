@@ -189,7 +189,7 @@ def test_lp_is_the_log_joint_of_any_counts(counts, concentration, alpha):
 def test_scores_are_right_among_many_clusters(n, words):
     """Tiny data reaches neither the wide loops nor the lists; this checks them after some sweeps."""
     rng = np.random.default_rng(0)
-    counts = rng.poisson(np.geomspace(1.0, 0.01, words), (n, words))
+    counts = rng.poisson(np.where(np.arange(words) < 3, 0.8, 0.03), (n, words))
     sampler = CollapsedSampler(
         bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), bm.Dataset(counts), (0, 0)
     )

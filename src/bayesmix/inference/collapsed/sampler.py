@@ -17,7 +17,7 @@ from bayesmix.support.lanes import WIDTH
 #: Operations spent on split-merge and on group moves in a sweep, relative to its Gibbs scan.
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
 #: Past this many rows the moves' scattered reads miss the cache, so their shares shrink.
-_CACHED_ROWS = 20_000
+_CACHED_ROWS = 4000
 
 
 class Seating:
