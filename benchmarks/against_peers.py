@@ -22,7 +22,7 @@ from common import (
 from scipy.special import logsumexp
 
 import bayesmix as bm
-from bayesmix.inference.diagnostics import bulk_ess
+from bayesmix.inference.chains.diagnostics import bulk_ess
 
 
 def collapsed():

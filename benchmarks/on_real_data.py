@@ -6,7 +6,7 @@ import numpy as np
 from common import DATA, corpus, duration, timed
 
 import bayesmix as bm
-from bayesmix.inference import diagnostics
+from bayesmix.inference.chains import diagnostics
 from bayesmix.inference.collapsed import sampler
 from bayesmix.results.base import agreement
 

@@ -12,7 +12,9 @@ import bayesmix as bm
 SHORT = {"chains": 2, "warmup": 40, "draws": 40, "seed": 0}
 ENGINES = {
     "collapsed": lambda model, data: exact.quietly(bm.sample, model, data, **SHORT),
-    "blocked": lambda model, data: exact.quietly(bm.sample, model, data, method="blocked", **SHORT),
+    "blocked": lambda model, data: exact.quietly(
+        bm.sample, model, data, method="blocked", **SHORT | {"chains": 6}
+    ),
     "em": lambda model, data: bm.fit_em(model, data, restarts=2, seed=0),
     "ml": lambda model, data: bm.fit_em(model, data, restarts=2, estimate="ml", seed=0),
 }

@@ -1,12 +1,11 @@
 import exact
-import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from bayesmix.inference.blocked import JaxRandom
+from bayesmix.support.arrays import Random
 
 
 @pytest.mark.parametrize("is_learned", [False, True])
@@ -42,12 +41,7 @@ def test_label_swaps_visit_each_order_of_the_sticks_as_they_should():
 
 def test_gamma_draws_have_the_right_law_even_for_tiny_shapes():
     shapes = np.array([0.001, 0.3, 1.0, 7.0, 1e9])
-    with jax.enable_x64(True):
-        logs = np.asarray(
-            jax.jit(lambda key, a: JaxRandom(key).log_gamma(a))(
-                jax.random.key(0), np.tile(shapes, (20_000, 1))
-            )
-        )
+    logs = Random(np.random.default_rng(0)).log_gamma(np.tile(shapes, (20_000, 1)))
     assert np.isfinite(logs).all()
     for shape, column in zip(shapes, logs.T, strict=True):
         assert stats.kstest(column, stats.loggamma(shape).cdf).pvalue > 0.001
@@ -79,13 +73,6 @@ def test_a_truncation_that_binds_is_reported_and_an_unset_one_is_sized():
     ):
         assert not fit.truncation_binds
         assert len(set(fit.labels)) == 10
-
-
-def test_the_users_jax_precision_is_left_alone():
-    exact.quietly(
-        bm.sample, bm.Mixture(bm.Multinomial(), bm.Finite(2)), exact.FIVE, method="blocked", warmup=1, draws=2
-    )
-    assert jax.numpy.ones(1).dtype == np.float32
 
 
 def test_a_last_stick_that_holds_the_tail_binds_though_others_are_empty():

@@ -11,8 +11,8 @@ import numpyro.distributions as dist
 import pytest
 
 import bayesmix as bm
-from bayesmix.inference import chain, diagnostics, driver
-from bayesmix.inference.verdict import judge
+from bayesmix.inference.chains import chain, diagnostics, driver
+from bayesmix.inference.chains.verdict import judge
 from bayesmix.results.arviz_adapter import import_arviz
 
 LEARNED = bm.Mixture(bm.Multinomial(dist.Gamma(1.0, 1.0)), bm.DirichletProcess(dist.Gamma(1.0, 1.0), 8))
@@ -69,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
     data, options = model.simulate(400, 20, seed=0), {"warmup": 20, "draws": 4000, "chains": 2, "seed": 1}
     whole = exact.quietly(bm.sample, model, data, **options)
     script = (
-        "import bayesmix as bm, bayesmix.results.sampled as s, bayesmix.inference.driver as d\n"
+        "import bayesmix as bm, bayesmix.results.sampled as s, bayesmix.inference.chains.driver as d\n"
         "s.CHECKPOINT_SECONDS, d._BATCH_WORK = 0, 1e6\n"
         "model = bm.Mixture(bm.Multinomial(0.5))\n"
         f"bm.sample(model, model.simulate(400, 20, seed=0), checkpoint={str(path)!r}, **{options})"

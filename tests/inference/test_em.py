@@ -8,7 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import bayesmix as bm
-from bayesmix.inference import blocks
 
 BLOBS = np.random.default_rng(0).normal(size=(150, 3)) + 3 * np.repeat(np.eye(3), 50, axis=0)
 
@@ -90,22 +89,6 @@ def test_seeding_finds_the_clusters_of_sparse_text(corpus):
         assert adjusted_rand_score(corpus.labels, em.labels) > 0.98
         assert em.n_parameters == 6 * 1199 + 5
         np.testing.assert_allclose(em.responsibilities.sum(0), em.sizes, atol=1e-8)
-
-
-def test_many_blocks_give_one_blocks_result(monkeypatch):
-    model, points = bm.Mixture(bm.Gaussian("diag"), bm.Finite(3)), np.tile(BLOBS, (10, 1))
-    whole = bm.fit_em(model, points, restarts=1, seed=0)
-    monkeypatch.setattr(blocks, "DENSE_CELLS", 1)
-    np.testing.assert_allclose(
-        bm.fit_em(model, points, restarts=1, seed=0).objective, whole.objective, rtol=1e-12
-    )
-
-
-def test_data_of_many_sizes_shares_its_compiled_code():
-    model, before = bm.Mixture(bm.Multinomial(), bm.Finite(3)), blocks._visit._cache_size()
-    for n in range(40, 440, 20):
-        bm.fit_em(model, model.simulate(n, 5 + n // 20, seed=n), restarts=1, max_iter=3)
-    assert blocks._visit._cache_size() - before <= 1
 
 
 @pytest.fixture(scope="module")

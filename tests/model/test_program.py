@@ -15,6 +15,8 @@ from numpyro.infer.util import log_density
 from scipy import sparse, special, stats
 
 import bayesmix as bm
+from bayesmix.inference.passes import Passes
+from bayesmix.inference.shards import LocalRows
 
 POINTS = np.random.default_rng(0).normal(size=(7, 2))
 COUNTS = bm.Multinomial(0.1)
@@ -206,18 +208,12 @@ def test_collapsed_joint_follows_from_bayes_identity():
 
 @pytest.mark.parametrize("name", ["finite_mixture", "stick_breaking"])
 def test_blocked_gibbs_works_with_the_programs_density(name):
-    from bayesmix.inference import blocks
-
     model = bm.from_numpyro(lambda counts: exact.program(name)(counts, 3, concentration=0.7), exact.FIVE)
     rng, family, data = np.random.default_rng(0), model.family, bm.Dataset(exact.FIVE)
     weights, components = rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3)
-    part, algebra = blocks.make_part(data, family, None, 3), family.algebra(3, None)
-    state = (
-        algebra,
-        blocks.pad_components(family.parameters(components, 3, 3, -700), 3),
-        blocks.pad_weights(np.log(weights)),
-    )
-    drawn = np.array([blocks.visit(part, seed, *state, 1.0, "draw")[1] for seed in range(3000)])
+    passes = Passes(family, LocalRows(data), 3)
+    scores = passes.scores(family.parameters(components, 3, 3, -700), np.log(weights), 1.0)
+    drawn = np.array([passes.draw(scores, seed).labels for seed in range(3000)])
     values = weight_sites(name, weights) | {"components": components}
     for row in range(5):
         joints = [density(name, values | {"labels": np.where(np.arange(5) == row, k, 0)}) for k in range(3)]

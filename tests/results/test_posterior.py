@@ -13,7 +13,7 @@ from scipy import special, stats
 from sklearn.metrics import adjusted_rand_score, mutual_info_score, normalized_mutual_info_score
 
 import bayesmix as bm
-from bayesmix.inference.distances import distances
+from bayesmix.inference.partitions import distances
 from bayesmix.results.arviz_adapter import import_arviz, is_legacy
 from bayesmix.results.base import agreement
 from bayesmix.results.partition_search import least_expected_loss

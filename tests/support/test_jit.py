@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import numpy as np
-from bayesmix.inference.distances import distances
+from bayesmix.inference.partitions import distances
 print(distances(np.array([[0, 1]]), np.array([0, 0]))[0])
 """
 

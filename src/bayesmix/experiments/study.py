@@ -20,13 +20,13 @@ from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
 from bayesmix.fitting.defaults import default_model
-from bayesmix.inference.shards import hold
 from bayesmix.model import naming
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.results.storage import fingerprint, package_versions
 from bayesmix.support import checks
 from bayesmix.support.checks import InputError
+from bayesmix.support.cluster import hold
 from bayesmix.support.files import replacing
 from bayesmix.support.progress import reporting
 

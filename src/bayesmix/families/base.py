@@ -9,12 +9,12 @@ from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random, bucket
+from bayesmix.support.arrays import Array, Random
 from bayesmix.support.declared import Declared
 
 
 class Algebra(Protocol):
-    """A family's whole-array formulas: a NamedTuple of its hyperparameters, run by NumPy or JAX.
+    """A family's whole-array formulas: a NamedTuple of its hyperparameters.
 
     A row's log-likelihood is linear in its F features, so the sufficient statistics `stats` (F x K)
     are sums of features, and `sizes` (K) are sums of rows. Every array of parameters has K last.
@@ -24,7 +24,10 @@ class Algebra(Protocol):
     def n_features(self) -> int: ...
 
     def features(self, encoded: Array) -> Array:
-        """Rows x F, from a dense block of `Family.encode`. A sparse block is its own features."""
+        """Rows x F, from a dense block of `Family.encode`. A sparse block is its own features.
+
+        The block may be a JAX array.
+        """
 
     def coefficients(self, parameters: Any) -> tuple[Array, Array]:
         """F x K and K: the log-likelihood is features @ first + second, plus a constant a row."""
@@ -211,10 +214,10 @@ class WordCounts(Family):
         return data.lengths
 
     def row_constants(self, data: Dataset) -> Array:
-        counts = data.counts
-        return special.gammaln(data.lengths + 1) - with_entries(counts, special.gammaln(counts.data + 1)).sum(
-            1
-        )
+        counts, repeated = data.counts, np.flatnonzero(data.counts.data > 1)
+        rows = np.searchsorted(counts.indptr, repeated, "right") - 1
+        orders = np.bincount(rows, special.gammaln(counts.data[repeated] + 1), len(data))
+        return special.gammaln(data.lengths + 1) - orders
 
     def informative(self, new: Dataset, fitted: Dataset) -> Dataset:
         """A word that no fitted row holds says only which cluster is smallest, so it is left out."""
@@ -237,10 +240,6 @@ def unit_rows(matrix: Any) -> Any:
     return with_entries(matrix, matrix.data / np.repeat(np.maximum(norms, 1e-300), np.diff(matrix.indptr)))
 
 
-def feature_bucket(width: int) -> int:
-    return bucket(width, 32, 2048)
-
-
 def component_table(components: Any, k: int, width: int, most: float = np.inf) -> Array:
     """Users' starting parameters as a features x K array of numbers from 0 to `most`."""
     table = checks.real("init", components, 2)
@@ -249,7 +248,3 @@ def component_table(components: Any, k: int, width: int, most: float = np.inf) -
     if table.min() < 0 or table.max() > most:
         raise checks.InputError(f"init's parameters must lie between 0 and {most:g}")
     return table.reshape(k, width).T
-
-
-def floored_log(values: Array, floor: float) -> Array:
-    return np.log(values, out=np.full(values.shape, floor, float), where=values > 0)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
-from scipy.special import gammaln
+from scipy.special import betaln, gammaln
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families import kernel
-from bayesmix.families.base import Family, component_table, feature_bucket, floored_log, with_entries
+from bayesmix.families.base import Family, component_table, with_entries
 from bayesmix.support import checks
-from bayesmix.support.arrays import LOG_TINY, Array, namespace, pad, special
+from bayesmix.support.arrays import LOG_TINY, Array, floored_log
 from bayesmix.support.checks import InputError
 from bayesmix.support.jit import compiled, inlined
 
@@ -103,20 +103,17 @@ class Binomial(Family):
         )
 
     def algebra(self, width: int, survey: Array) -> "_Algebra":
-        return _Algebra(self.a, self.b, pad(np.ones(width), feature_bucket(width + 1) - 1)[:, None])
+        return _Algebra(self.a, self.b, width)
 
     def encode(self, data: Dataset, survey: Array) -> Any:
-        encoded = sparse.hstack([sparse.csr_array(data.trials[:, None]), data.counts], "csr", float)
-        encoded.resize(len(data), feature_bucket(data.width + 1))
-        return encoded
+        return sparse.hstack([sparse.csr_array(data.trials[:, None]), data.counts], "csr", float)
 
     def components(self, parameters: Array, width: int) -> Array:
-        return np.where(parameters[0, :width] > LOG_TINY, np.exp(parameters[0, :width]), 0.0).T
+        return np.where(parameters[0] > LOG_TINY, np.exp(parameters[0]), 0.0).T
 
     def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
         chances = component_table(components, k, width, 1.0)
-        logs = np.stack([floored_log(chances, floor), floored_log(1 - chances, floor)])
-        return pad(logs, feature_bucket(width + 1) - 1, axis=1)
+        return floored_log(np.stack([chances, 1 - chances]), floor)
 
     def stated_width(self) -> int:
         return 1
@@ -163,46 +160,36 @@ class _Algebra(NamedTuple):
 
     a: float
     b: float
-    is_real: Array
+    width: int
 
     @property
     def n_features(self) -> int:
-        return len(self.is_real) + 1
+        return self.width + 1
 
     def features(self, encoded: Array) -> Array:
         return encoded
 
     def coefficients(self, parameters: Array) -> tuple[Array, Array]:
-        xp, (heads, tails) = namespace(parameters), parameters * self.is_real
-        return xp.concatenate([tails.sum(0, keepdims=True), heads - tails]), 0.0
+        heads, tails = parameters
+        return np.concatenate([tails.sum(0, keepdims=True), heads - tails]), 0.0
 
-    def _posterior(self, stats: Array, a: float, b: float) -> Array:
-        xp = namespace(stats)
-        return xp.stack([stats[1:] + a, xp.maximum(stats[0] - stats[1:], 0) + b])
+    def _posterior(self, stats: Array, a: Array, b: Array) -> Array:
+        return np.stack([stats[1:] + a, np.maximum(stats[0] - stats[1:], 0) + b])
 
     def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
-        xp = namespace(stats)
-        mass = self._posterior(stats, *((0.0, 0.0) if maximum_likelihood else (self.a, self.b)))
-        mass = xp.where(stats[0] > 0, mass, self._posterior(stats, self.a, self.b))
-        return xp.where(mass > 0, xp.log(xp.maximum(mass / mass.sum(0), 1e-300)), LOG_TINY)
+        has_prior = (stats[0] == 0) | (not maximum_likelihood)
+        mass = self._posterior(stats, self.a * has_prior, self.b * has_prior)
+        return np.maximum(floored_log(mass / mass.sum(0), LOG_TINY), LOG_TINY)
 
     def log_prior(self, parameters: Array) -> Array:
-        terms = self.a * parameters[0] + self.b * parameters[1] - self._log_beta(0 * parameters[0, :1])
-        return (terms * self.is_real).sum(0)
+        return (self.a * parameters[0] + self.b * parameters[1] - betaln(self.a, self.b)).sum(0)
 
     def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
         logs = random.log_gamma(self._posterior(stats, self.a, self.b))
-        return logs - namespace(stats).logaddexp(logs[0], logs[1])
+        return logs - np.logaddexp(logs[0], logs[1])
 
     def log_evidence(self, stats: Array, sizes: Array) -> Array:
-        return (
-            (self._log_beta(stats[1:], stats[0] - stats[1:]) - self._log_beta(0 * stats[:1])) * self.is_real
-        ).sum(0)
-
-    def _log_beta(self, heads: Array, tails: Array = 0.0) -> Array:
-        gammaln = special(heads).gammaln
-        a, b = self.a + heads, self.b + tails + 0 * heads
-        return gammaln(a) + gammaln(b) - gammaln(a + b)
+        return (betaln(*self._posterior(stats, self.a, self.b)) - betaln(self.a, self.b)).sum(0)
 
 
 _HEADS, _TAILS, _BOTH = range(3)

@@ -8,12 +8,14 @@ import numpy as np
 
 from bayesmix.fitting.arguments import checked_seed, generators, model_and_rows
 from bayesmix.inference import engines
-from bayesmix.inference.shards import LocalRows, hold
+from bayesmix.inference.em.restarts import Restarts
+from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
+from bayesmix.support.cluster import hold
 from bayesmix.support.progress import reporting
 
 
@@ -43,8 +45,6 @@ def fit_em(
     history: keep every step's parameters.
     client: a `distributed.Client` to run the restarts on.
     """
-    from bayesmix.inference.restarts import Restarts
-
     began = time.monotonic()
     restarts = checks.whole("restarts", restarts)
     seed = checked_seed(seed)

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, model_and_rows, resumable
 from bayesmix.inference import engines
-from bayesmix.inference.distances import distances
-from bayesmix.inference.driver import BUDGET, Run
+from bayesmix.inference.chains.driver import BUDGET, Run
+from bayesmix.inference.partitions import distances
 from bayesmix.results.posterior import Posterior
 from bayesmix.support import checks
 

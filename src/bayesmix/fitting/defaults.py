@@ -85,8 +85,7 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
         k = min(k, 12)  # in a deep table, many small clusters would pass dispersion off as structure
     k = min(k, max(len(rows) // 4, 1))
     sampler = CollapsedSampler(Mixture(plain, Finite(k, 1.0)), rows)
-    start = sampler.start(rng.integers(k, size=len(rows)), math.nan, rng)
-    labels = sampler.advance(0, start, _PILOT_SWEEPS, np.zeros(0, bool)).position.labels
+    labels = sampler.labels_after(_PILOT_SWEEPS, rng.integers(k, size=len(rows)), rng)
     effect, error = design_effect(rows, labels)
     found = f"the counts' design effect within pilot clusters is {effect:.3g}"
     if effect < np.clip(1 + 3 * error, _LEAST_EFFECT, _MOST_EFFECT / 2):

@@ -8,11 +8,12 @@ from typing import Any
 
 from bayesmix.data.dataset import as_dataset
 from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, resumable
-from bayesmix.inference.driver import BUDGET, Run, thread_count
+from bayesmix.inference.chains.driver import BUDGET, Run
 from bayesmix.priors.base import MOST_COMPONENTS
 from bayesmix.results.topics import LDAPosterior, PLSAFit
 from bayesmix.support import checks
 from bayesmix.support.progress import reporting
+from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
 from bayesmix.topics.lda import LDASampler
 

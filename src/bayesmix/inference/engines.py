@@ -1,13 +1,14 @@
 """Which engine fits which model, and how each is started."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesmix.inference.chain import Position, Sampler
+from bayesmix.inference.blocked import BlockedSampler
+from bayesmix.inference.chains.chain import Position, Sampler
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
-from bayesmix.inference.seeding import most_starting_clusters, pilot_partition
 from bayesmix.inference.shards import LocalRows, Shards
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.base import MOST_COMPONENTS
@@ -15,6 +16,8 @@ from bayesmix.priors.hyperprior import quantile
 from bayesmix.priors.sticks import sticks_for
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, one_of
+
+_PILOT_SWEEPS = 40
 
 
 def choose_method(model: Mixture, method: str, rows: LocalRows) -> str:
@@ -53,9 +56,11 @@ def refuse_if_unfit(model: Mixture, engine: str) -> None:
 def make_sampler(model: Mixture, rows: LocalRows, method: str, split_merge: bool) -> Sampler:
     if method != "blocked":
         return CollapsedSampler(model, rows.data, None if split_merge else (0.0, 0.0))
-    from bayesmix.inference.blocked import BlockedSampler
-
     return BlockedSampler(model, rows)
+
+
+def _most_starting_clusters(n: int) -> int:
+    return min(n, max(n // 4, 10), 500)
 
 
 def with_truncation(
@@ -64,7 +69,9 @@ def with_truncation(
     """Size an unset truncation from a short CRP run. Returns the model, and a remark if it did."""
     if model.prior.n_components is not None:
         return model, []
-    found = int(pilot_partition(model, model.family.check(rows.pilot), rng).max()) + 1
+    data = model.family.check(rows.pilot)
+    many = rng.integers(_most_starting_clusters(len(data)), size=len(data))  # errs on the side of too many
+    found = len(np.unique(CollapsedSampler(model, data).labels_after(_PILOT_SWEEPS, many, rng)))
     truncation = sticks_for(model.prior, len(rows), max(found, least))
     remark = f"The truncation was set to {truncation}, from a short CRP run that held {found} clusters."
     return model.replace(prior=model.prior.replace(truncation=truncation)), [remark]
@@ -117,13 +124,8 @@ def start_chains(
 
     Explicit parameters fit a small cluster too well for its rows to leave, so they start from fewer.
     """
-    counts = (
-        np.geomspace(
-            min(most_starting_clusters(n), most if model.family.is_conjugate else min(most, 30)), 1, len(rngs)
-        )
-        .round()
-        .astype(int)
-    )
+    crowded = min(_most_starting_clusters(n), most, math.inf if model.family.is_conjugate else 30)
+    counts = np.geomspace(crowded, 1, len(rngs)).round().astype(int)
     starts = given or [rng.integers(count, size=n) for rng, count in zip(rngs, counts, strict=True)]
     alphas = [quantile(model.prior.hyperparameter(), 0.1 + 0.8 * rng.random()) for rng in rngs]
     return list(map(sampler.start, (within(labels, most) for labels in starts), alphas, rngs))

@@ -1,9 +1,7 @@
 """Where the rows are: in this process, or in shards that stay on the workers of a Dask cluster."""
 
-import contextlib
 import os
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from bayesmix.families.base import Family
 from bayesmix.model.mixture import PILOT_ROWS, pilot
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
+from bayesmix.support.cluster import hold, large_tasks
 
 
 class LocalRows:
@@ -34,9 +33,6 @@ class LocalRows:
     ) -> list[Any]:
         """`function(piece, own, *shared)` for each piece, brought here."""
         return [function(piece, own, *shared) for piece, own in zip(pieces, each, strict=True)]
-
-    def split(self, labels: Array) -> list[Array]:
-        return np.split(labels, np.cumsum(self.sizes)[:-1])
 
     def survey(self, family: Family) -> Array:
         surveys = self.fetch(_survey, self.pieces, self.sizes, family)
@@ -66,15 +62,15 @@ class Shards(LocalRows):
 
     def keep(self, function: Callable[..., Any], pieces: list[Any], *shared: Any) -> list[Any]:
         held = hold(self.client, shared)
-        return [self.client.submit(_apply, function, piece, held, pure=False) for piece in pieces]
+        return [self.client.submit(_apply, function, held, piece, pure=False) for piece in pieces]
 
     def fetch(
         self, function: Callable[..., Any], pieces: list[Any], each: list[Any], *shared: Any
     ) -> list[Any]:
-        held = hold(self.client, _to_numpy(shared))
+        held = hold(self.client, shared)
         with large_tasks():
             futures = [
-                self.client.submit(_apply_and_copy, function, piece, own, held, pure=False)
+                self.client.submit(_apply, function, held, piece, own, pure=False)
                 for piece, own in zip(pieces, each, strict=True)
             ]
         return self.client.gather(futures)
@@ -100,43 +96,9 @@ def shard(data: Any, client: Any, shards: int | None = None) -> Shards:
     return Shards(client, [hold(client, whole_data.take(slice(at[0], at[-1] + 1))) for at in cuts])
 
 
-@contextlib.contextmanager
-def large_tasks() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        yield
-
-
-class _Opaque:
-    """Keeps Dask from searching a value for tasks."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __call__(self) -> Any:
-        return self.value
-
-
-def hold(client: Any, value: Any) -> Any:
-    """Put a value on the cluster. Scattering would be lighter, but would not survive a worker's death."""
-    with large_tasks():
-        return client.submit(_Opaque(value), pure=False, key=f"bayesmix-{os.urandom(12).hex()}")
-
-
 def _survey(piece: Dataset, _: Any, family: Family) -> Array:
     return family.survey(family.check(piece))
 
 
-def _apply(function: Callable[..., Any], piece: Any, shared: tuple[Any, ...]) -> Any:
-    return function(piece, *shared)
-
-
-def _apply_and_copy(function: Callable[..., Any], piece: Any, own: Any, shared: tuple[Any, ...]) -> Any:
-    return _to_numpy(function(piece, own, *shared))
-
-
-def _to_numpy(tree: Any) -> Any:
-    """A JAX array would lose its double precision on being unpickled."""
-    import jax
-
-    return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
+def _apply(function: Callable[..., Any], shared: tuple[Any, ...], *own: Any) -> Any:
+    return function(*own, *shared)

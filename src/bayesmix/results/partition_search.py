@@ -11,8 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.data.dataset import spread_out
-from bayesmix.inference.distances import block_terms, distances
-from bayesmix.inference.seeding import largest_first
+from bayesmix.inference.partitions import block_terms, distances, largest_first
 from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, entry_point
 from bayesmix.support.reference import by_reference

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.dataset import Dataset, spread_out
-from bayesmix.inference import diagnostics
-from bayesmix.inference.chain import Sampler
-from bayesmix.inference.distances import LOSSES, distances
+from bayesmix.inference.chains import diagnostics
+from bayesmix.inference.chains.chain import Sampler
+from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.inference.engines import make_sampler
+from bayesmix.inference.partitions import LOSSES, distances
 from bayesmix.inference.shards import LocalRows
-from bayesmix.inference.verdict import Verdict
 from bayesmix.model.encoded import Encoded
 from bayesmix.priors.hyperprior import is_learned
 from bayesmix.priors.mixture_of_finite import MixtureOfFinite

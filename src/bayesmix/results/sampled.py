@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesmix.inference.chain import Sampler
-from bayesmix.inference.driver import Run, drive
-from bayesmix.inference.verdict import Verdict
+from bayesmix.inference.chains.chain import Sampler
+from bayesmix.inference.chains.driver import Run, drive
+from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.results import arviz_adapter
 from bayesmix.results.base import Result
 from bayesmix.support import progress as progress_bars

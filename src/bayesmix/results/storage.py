@@ -18,8 +18,8 @@ import pandas as pd
 from scipy import sparse
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.inference.chain import Chain, Position
-from bayesmix.inference.driver import Run
+from bayesmix.inference.chains.chain import Chain, Position
+from bayesmix.inference.chains.driver import Run
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 from bayesmix.support.declared import Declared, from_plain, to_plain

@@ -8,15 +8,15 @@ import numpy as np
 
 from bayesmix.data.dataset import Dataset, match_features, spread_out
 from bayesmix.families.base import with_entries
-from bayesmix.inference.chain import Sampler
-from bayesmix.inference.driver import thread_count
-from bayesmix.inference.verdict import Verdict
+from bayesmix.inference.chains.chain import Sampler
+from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.results import arviz_adapter
 from bayesmix.results.base import Result, agreement
 from bayesmix.results.sampled import Sampled
 from bayesmix.results.summary import Summary
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import fits_in_memory
+from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
 from bayesmix.topics.lda import LDASampler, tokens_of
 
@@ -74,7 +74,7 @@ class TopicResult(Result):
         """New documents x topics, by EM with the topics held fixed, from the words that the fit has seen."""
         matrix, seen = self._new(data).weights, self.data.weights.sum(axis=0) > 0
         matrix = with_entries(matrix, matrix.data * seen[matrix.indices])
-        return plsa.fold_in(matrix, self.topic_words, self.alpha, thread_count(None))
+        return plsa.fold_in(matrix, self.topic_words, self.alpha, thread_count())
 
     def predict_proba(self, data: Any) -> Array:
         return self.fold_in(data)

@@ -1,54 +1,25 @@
-"""One set of array functions over NumPy and JAX, so that a formula is written once for both."""
+"""Small helpers for NumPy arrays."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.special
 
-#: A NumPy or JAX array.
+#: A NumPy array; inside `Algebra.features`, perhaps a JAX one.
 Array: TypeAlias = Any
 
 #: Stands for log(0) where an infinity could meet a zero count and give NaN.
 LOG_TINY = -708.0
 
-#: For m within a factor of sqrt(2) of 1, log(m) = r * this series in r^2, where r = (m - 1) / (m + 1).
-ATANH_SERIES, ROOT_HALF_BITS = [2 / (2 * order + 1) for order in range(10)], 0x3FE6A09E667F3BCD
 
-
-def namespace(array: Array) -> Any:
-    """`numpy` or `jax.numpy`, whichever the array belongs to."""
-    return array.__array_namespace__()
-
-
-def special(array: Array) -> Any:
-    """`scipy.special` or `jax.scipy.special`, whichever suits the array."""
-    if namespace(array) is np:
-        return scipy.special
-    import jax.scipy.special as jax_special
-
-    return jax_special
-
-
-def log_of_normal(x: Array) -> Array:
-    """log(x) for positive, normal doubles. XLA's own is not vectorised on a CPU, and is half of an M-step."""
-    if namespace(x) is np:
-        return np.log(x)
-    exponent = (x.view("int64") - ROOT_HALF_BITS) >> 52
-    mantissa = (x.view("int64") - (exponent << 52)).view("float64")
-    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
-    for coefficient in reversed(ATANH_SERIES):
-        series = series * ratio**2 + coefficient
-    return exponent.astype("int32") * np.log(2) + ratio * series
-
-
-def sum_by(index: Array, values: Array, size: int) -> Array:
-    """Add up the rows of `values` that share an index."""
-    xp = namespace(values)
-    sums = xp.zeros((size, *values.shape[1:]))
-    if xp is not np:
-        return sums.at[index].add(values)
-    np.add.at(sums, index, values)
-    return sums
+def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Apply a function to arrays, or place by place to tuples, lists or dictionaries of them."""
+    if isinstance(first, dict):
+        return {key: map_arrays(function, *(each[key] for each in (first, *others))) for key in first}
+    if isinstance(first, tuple | list):
+        mapped = [map_arrays(function, *each) for each in zip(first, *others, strict=True)]
+        return getattr(first, "_make", type(first))(mapped)
+    return function(first, *others)
 
 
 def log_sum_rows(logs: Array) -> Array:
@@ -58,25 +29,19 @@ def log_sum_rows(logs: Array) -> Array:
         return peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1))
 
 
-def bucket(size: int, least: int, fine_from: int) -> int:
-    """Round a size up to one of a few, so that JAX does not compile again for each.
-
-    Powers of two up to `fine_from`, where padding is cheap; eight steps a doubling above it.
-    """
-    power = max(least, 1 << (size - 1).bit_length())
-    step = power if power <= fine_from else max(power // 16, least)
-    return -(-size // step) * step
+def floored_log(values: Array, floor: float) -> Array:
+    return np.log(values, out=np.full(values.shape, floor, float), where=values > 0)
 
 
-def pad(array: Array, size: int, axis: int = 0, **how: Any) -> Array:
-    """Extend one axis to `size`, with zeros unless `numpy.pad` is told otherwise."""
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, size - array.shape[axis])
-    return np.pad(array, widths, **how)
+def pad(array: Array, size: int) -> Array:
+    """Extend the first axis to `size` with zeros."""
+    padded = np.zeros((size, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
 
 
 class Random:
-    """The random draws that conjugate updates need, from NumPy."""
+    """The random draws that conjugate updates need."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng

@@ -15,9 +15,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from bayesmix.support.arrays import ATANH_SERIES, ROOT_HALF_BITS, Array
+from bayesmix.support.arrays import Array
 
 WIDTH = 8
+# For m within a factor of sqrt(2) of 1, log(m) = r * this series in r^2, where r = (m - 1) / (m + 1).
+_ATANH_SERIES, _ROOT_HALF_BITS = [2 / (2 * order + 1) for order in range(10)], 0x3FE6A09E667F3BCD
 _INT32 = ir.IntType(32)
 _DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntType(64), WIDTH)
 
@@ -48,18 +50,36 @@ def unrolled(slots: int) -> tuple[int, ...]:
     return (0,) * (slots // WIDTH if slots <= 16 * WIDTH else 0)
 
 
+def _aligned(make: Callable[..., Array], shape: Any, dtype: Any) -> Array:
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    raw = make(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
+
+
 def zeros(shape: Any, dtype: Any = float) -> Array:
     """An array that starts on a cache line. NumPy's need not, and lanes that straddle two are slow."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return _aligned(np.zeros, shape, dtype)
+
+
+def empty(shape: Any, dtype: Any = float) -> Array:
+    return _aligned(np.empty, shape, dtype)
 
 
 def copy(array: Array, dtype: Any = float) -> Array:
-    """A copy that starts on a cache line, with its last axis padded to whole lanes."""
-    aligned = zeros((*array.shape[:-1], padded(array.shape[-1])), dtype)
-    aligned[..., : array.shape[-1]] = array
+    """A copy that starts on a cache line, with its last axis padded with zeros to whole lanes."""
+    width = array.shape[-1]
+    aligned = empty((*array.shape[:-1], padded(width)), dtype)
+    aligned[..., :width], aligned[..., width:] = array, 0
     return aligned
+
+
+def widened(table: Array) -> Array:
+    """A table with whole lanes a row: the one made here that it was cut from, or else a copy."""
+    shape, raw = (len(table), padded(table.shape[1])), table.base
+    is_ours = isinstance(raw, np.ndarray) and (raw.dtype, raw.size) == (np.uint8, 8 * math.prod(shape) + 64)
+    if is_ours and table.strides == (8 * shape[1], 8):
+        return np.lib.stride_tricks.as_strided(table, shape)
+    return copy(table)
 
 
 def _constant(value: float, kind: Any = _DOUBLES) -> Any:
@@ -132,14 +152,14 @@ def _emit_log(builder: Any, x: Any) -> Any:
     """log(x) to 1e-15 for positive normal x."""
     bits = builder.bitcast(x, _LONGS)
     biased = builder.lshr(
-        builder.add(bits, _constant((1023 << 52) - ROOT_HALF_BITS, _LONGS)), _constant(52, _LONGS)
+        builder.add(bits, _constant((1023 << 52) - _ROOT_HALF_BITS, _LONGS)), _constant(52, _LONGS)
     )
     exponent = builder.shl(builder.sub(biased, _constant(1023, _LONGS)), _constant(52, _LONGS))
     mantissa = builder.bitcast(builder.sub(bits, exponent), _DOUBLES)
     as_double = builder.bitcast(builder.or_(biased, _constant(1075 << 52, _LONGS)), _DOUBLES)
     power = builder.fsub(as_double, _constant(2.0**52 + 1023))
     ratio = builder.fdiv(builder.fsub(mantissa, _constant(1.0)), builder.fadd(mantissa, _constant(1.0)))
-    series = _polynomial(builder, builder.fmul(ratio, ratio), ATANH_SERIES)
+    series = _polynomial(builder, builder.fmul(ratio, ratio), _ATANH_SERIES)
     return _call(builder, "fmuladd", power, _constant(math.log(2)), builder.fmul(ratio, series))
 
 
@@ -153,6 +173,10 @@ def _emit_running_sum(builder: Any, x: Any) -> Any:
 def _emit_count_at_most(builder: Any, x: Any, limit: Any) -> Any:
     flags = builder.bitcast(builder.fcmp_ordered("<=", x, limit), ir.IntType(WIDTH))
     return builder.zext(builder.ctpop(flags), ir.IntType(64))
+
+
+def _emit_above(builder: Any, x: Any, limit: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, limit), _constant(1.0), _constant(0.0))
 
 
 def _indicator(comparison: str) -> Any:
@@ -170,6 +194,7 @@ maximum = _lanewise(Lanes, _larger, 2)
 running_sum = _lanewise(Lanes, _emit_running_sum, 1)
 unit = _indicator("==")  # one in the given lane, if there is such a lane; zero elsewhere
 first = _indicator("<")  # one in that many lanes
+above = _lanewise(Lanes, _emit_above, 2)  # one where the first is above the second
 count_at_most = _lanewise(types.int64, _emit_count_at_most, 2)
 last = _lanewise(types.float64, lambda builder, x: builder.extract_element(x, _INT32(WIDTH - 1)), 1)
 largest = _reduction(_larger)

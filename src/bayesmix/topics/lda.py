@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from bayesmix.inference.chain import TRACED, Batch, Position
+from bayesmix.inference.chains.chain import TRACED, Batch, Position
 from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
 from bayesmix.support.checks import fits_in_memory
@@ -119,9 +119,7 @@ class LDASampler:
         self.constant = -float(np.sum(special.gammaln(k * alpha + lengths) - math.lgamma(k * alpha)))
 
     def start(self, labels: Array, alpha: float, rng: Generator) -> Position:
-        return Position(
-            labels.astype(np.int32), alpha, np.zeros((0, 0)), np.zeros(0), dict(rng.bit_generator.state)
-        )
+        return Position.of(labels, alpha, np.zeros((0, 0)), np.zeros(0), rng)
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         slots, topics, rng = lanes.padded(self.k), position.labels.copy(), position.generator()

@@ -11,6 +11,7 @@ from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
 from bayesmix.support.jit import entry_point
 from bayesmix.support.lanes import WIDTH
+from bayesmix.support.threads import stretches
 
 _AHEAD = 8  # entries by which a word's rows are fetched early
 
@@ -107,15 +108,14 @@ def run(
     mixes, topics = lanes.copy(mixes), lanes.copy(words.T)
     # A trace of prior keeps probabilities out of the subnormal range, where arithmetic is slow.
     mix_prior, word_prior = (pad(np.full(k, max(prior, 1e-120)), slots) for prior in priors)
-    # Shards follow the data, not the threads, so that sums are always taken in one order.
-    shards = 1 << int(np.log2(np.clip(min(matrix.nnz / (16 * width), matrix.nnz / 50_000), 1, 16)))
-    cuts = [0, *np.searchsorted(matrix.indptr, np.arange(1, shards) * matrix.nnz // shards), n]
+    ranges = stretches(matrix)
+    shards = len(ranges)
     sums = lanes.zeros((shards, 0 if fold_in else width, slots))
     chances = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH))
     next_mixes = lanes.zeros(mixes.shape)
 
     def visit(shard: int) -> float:
-        low, high = cuts[shard], cuts[shard + 1]
+        low, high = ranges[shard]
         sums[shard] = 0
         arrays = (
             mixes[low:high],

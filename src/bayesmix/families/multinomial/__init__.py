@@ -6,22 +6,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import (
     WordCounts,
     component_table,
-    feature_bucket,
-    floored_log,
     unit_rows,
     with_entries,
 )
 from bayesmix.families.multinomial import clusters
+from bayesmix.families.multinomial.algebra import WordAlgebra
 from bayesmix.families.multinomial.concentration import draw_for_table
 from bayesmix.priors import hyperprior
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, log_of_normal, namespace, pad, special
+from bayesmix.support.arrays import Array, floored_log
+from bayesmix.support.gamma import log_gammas
 
 _MOST_DENSITY = 0.3
 
@@ -92,31 +92,27 @@ class Multinomial(WordCounts):
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         return clusters.factory(data, self._by_word(data.width), self.concentration, self.power)
 
-    def algebra(self, width: int, survey: Array) -> "_Algebra":
-        size = feature_bucket(width)
-        concentration = pad(self._by_word(width), size, constant_values=1.0)
-        return _Algebra(concentration[:, None], pad(np.ones(width), size)[:, None])
+    def algebra(self, width: int, survey: Array) -> WordAlgebra:
+        return WordAlgebra(self._by_word(width))
 
     def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: Generator) -> float:
-        counts = np.rint(stats[:width] / self.power).astype(np.int64)
+        counts = np.rint(stats / self.power).astype(np.int64)
         prior = hyperprior.terms(self.concentration)
         scratch = np.zeros(min(counts.max() + 1, clusters.TABLE_LIMIT), np.int64)
         return draw_for_table(counts, counts.sum(axis=0), scratch, self.power, prior, value, rng)
 
     def encode(self, data: Dataset, survey: Array) -> Any:
-        counts = data.counts
-        arrays = (counts.data.astype(float), counts.indices, counts.indptr)
-        return sparse.csr_array(arrays, (len(data), feature_bucket(data.width)))
+        return data.weights
 
     def components(self, parameters: Array, width: int) -> Array:
-        probabilities = np.exp(parameters[:width].T)
+        probabilities = np.exp(parameters.T)
         return np.where(probabilities > 1e-280, probabilities, 0.0)
 
     def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
         table = component_table(components, k, width, 1.0)
         if not np.allclose(table.sum(axis=0), 1, atol=1e-4):
             raise checks.InputError("init's word probabilities must add up to 1 in each component")
-        return pad(floored_log(table / table.sum(axis=0), floor), feature_bucket(width))
+        return floored_log(table / table.sum(axis=0), floor)
 
     def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
         shape = (len(labels), components.shape[1])
@@ -156,41 +152,3 @@ class Multinomial(WordCounts):
         if np.ptp(concentration) == 0:
             concentration = program.number_or_prior("concentration", concentration[0])
         return cls(concentration, program.power)
-
-
-class _Algebra(NamedTuple):
-    """Parameters are log word probabilities, F x K."""
-
-    concentration: Array  # F x 1
-    is_real: Array  # F x 1: zero for padding
-
-    @property
-    def n_features(self) -> int:
-        return len(self.is_real)
-
-    def features(self, encoded: Array) -> Array:
-        return encoded
-
-    def coefficients(self, parameters: Array) -> tuple[Array, Array]:
-        return parameters, 0.0
-
-    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
-        xp = namespace(stats)
-        pseudo_counts = xp.full_like(self.concentration, 1e-300) if maximum_likelihood else self.concentration
-        return log_of_normal(stats + pseudo_counts) - xp.log(
-            stats.sum(0) + xp.sum(pseudo_counts * self.is_real)
-        )
-
-    def log_prior(self, parameters: Array) -> Array:
-        return (self.concentration * self.is_real)[:, 0] @ parameters - self._log_beta(self.concentration)
-
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
-        logs = namespace(stats).where(self.is_real > 0, random.log_gamma(stats + self.concentration), -1e300)
-        return (logs - special(stats).logsumexp(logs, axis=0)) * self.is_real
-
-    def log_evidence(self, stats: Array, sizes: Array) -> Array:
-        return self._log_beta(stats + self.concentration) - self._log_beta(self.concentration)
-
-    def _log_beta(self, concentration: Array) -> Array:
-        gammaln = special(concentration).gammaln  # padding holds ones, whose log-gamma is zero
-        return gammaln(concentration).sum(0) - gammaln((concentration * self.is_real).sum(0))

@@ -1,6 +1,7 @@
 """Dirichlet-multinomial components (Holmes, Harris & Quince 2012)."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,10 +10,11 @@ from numpy.random import Generator
 from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import WordCounts, component_table, feature_bucket, with_entries
+from bayesmix.families.base import WordCounts, component_table, with_entries
 from bayesmix.families.overdispersed import clusters
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random, bucket, log_of_normal, namespace, pad, sum_by
+from bayesmix.support.arrays import Array, Random
+from bayesmix.support.gamma import di_and_trigammas, log_gammas
 
 _SMALLEST, _LARGEST = 1e-12, 1e7  # bounds that only maximum likelihood reaches
 _PAIR = np.dtype([("word", np.int64), ("count", np.int64)])
@@ -67,24 +69,20 @@ class OverdispersedMultinomial(WordCounts):
         return _distinct_pairs(data)[0]
 
     def algebra(self, width: int, survey: Array) -> Any:
-        size, words = bucket(len(survey), 256, 1024), feature_bucket(width)
-        word = pad(np.where(survey["word"] < 0, words, survey["word"]), size)
-        count = pad(survey["count"].astype(float), size)[:, None]
-        return _Algebra(self.shape, self.rate, word, count, pad(np.ones(width), words)[:, None])
+        word = np.where(survey["word"] < 0, width, survey["word"])
+        return _Algebra(self.shape, self.rate, width, word, survey["count"].astype(float)[:, None])
 
     def encode(self, data: Dataset, survey: Array) -> Any:
         """Which pairs each row holds: the likelihood is linear in these, whatever the counts' size."""
         pairs, which, rows = _distinct_pairs(data)
         columns: Array = np.arange(len(pairs)) if len(pairs) == len(survey) else survey.searchsorted(pairs)
-        shape = (len(data), bucket(len(survey), 256, 1024))
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns[which])), shape)
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns[which])), (len(data), len(survey)))
 
     def components(self, parameters: Array, width: int) -> Array:
-        return np.asarray(parameters[:width].T)
+        return parameters.T
 
     def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
-        table = checks.positive("init's parameters", component_table(components, k, width), 2)
-        return pad(table, feature_bucket(width), constant_values=1.0)
+        return checks.positive("init's parameters", component_table(components, k, width), 2)
 
     def laplace_log_determinant(self, data: Dataset, components: Array, responsibilities: Array) -> float:
         """Of the negative Hessian of each component's log posterior, in log parameters."""
@@ -93,8 +91,8 @@ class OverdispersedMultinomial(WordCounts):
         stats = self.encode(data, survey).T @ responsibilities
         alpha = self.parameters(components, len(components), data.width, 0.0)
         gain, loss, curvature, coupling = algebra.derivatives(stats, alpha)
-        diagonal = (alpha**2 * curvature + alpha * (loss + self.rate - gain))[: data.width]
-        rank_one = 1 - coupling * (alpha[: data.width] ** 2 / diagonal).sum(axis=0)
+        diagonal = alpha**2 * curvature + alpha * (loss + self.rate - gain)
+        rank_one = 1 - coupling * (alpha**2 / diagonal).sum(axis=0)
         return float(np.log(np.abs(diagonal)).sum() + np.log(np.abs(rank_one)).sum())
 
     def draw_from_prior(self, k: int, width: int, rng: Generator) -> Array:
@@ -140,36 +138,14 @@ def _distinct_pairs(data: Dataset) -> tuple[Array, Array, Array]:
     return pairs, which, np.append(np.repeat(every_row, np.diff(counts.indptr)), every_row)
 
 
-def _log_gamma(x: Array) -> Array:
-    """To 1e-11, by six recurrence steps and Stirling's series; JAX's own takes five times as long."""
-    y = x + 6
-    z = 1 / (y * y)
-    series = (1 / 12 - z * (1 / 360 - z * (1 / 1260 - z * (1 / 1680 - z / 1188)))) / y
-    rising = x * (x + 1) * (x + 2) * (x + 3) * (x + 4) * (x + 5)
-    return (y - 0.5) * log_of_normal(y) - y + np.log(2 * np.pi) / 2 + series - log_of_normal(rising)
-
-
-def _polygammas(x: Array) -> tuple[Array, Array]:
-    """Digamma and trigamma to 1e-9, by six recurrence steps and the asymptotic series.
-
-    JAX's own take hundreds of times longer, and a second to compile.
-    """
-    steps = [1 / (x + step) for step in range(6)]
-    y = 1 / (x + 6)
-    z = y * y
-    digamma = -log_of_normal(y) - y / 2 - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z / 240))) - sum(steps)
-    trigamma = y + z / 2 + y * z * (1 / 6 - z * (1 / 30 - z * (1 / 42 - z / 30))) + sum(s * s for s in steps)
-    return digamma, trigamma
-
-
 class _Algebra(NamedTuple):
     """Parameters are the Dirichlet's, words x K. Feature f marks `count[f]` of `word[f]`."""
 
     shape: float
     rate: float
+    width: int
     word: Array  # one past the last word for a row's total
     count: Array
-    is_real: Array
 
     @property
     def n_features(self) -> int:
@@ -178,46 +154,50 @@ class _Algebra(NamedTuple):
     def features(self, encoded: Array) -> Array:
         return encoded
 
-    def _with_total(self, alpha: Array) -> Array:
-        return namespace(alpha).concatenate([alpha, (alpha * self.is_real).sum(0, keepdims=True)])
+    def _by_word(self, values: Array) -> Array:
+        """Add up the features of each word, and last those of the totals."""
+        firsts = np.flatnonzero(np.diff(self.word, prepend=-1))
+        sums = np.zeros((self.width + 1, values.shape[1]))
+        sums[self.word[firsts]] = np.add.reduceat(values, firsts)
+        return sums
+
+    def _rises(self, function: Callable[[Array], Array], alpha: Array) -> Array:
+        """function(alpha + count) - function(alpha) for each feature."""
+        extended = np.concatenate([alpha, alpha.sum(0, keepdims=True)])
+        return function(extended.take(self.word, 0) + self.count) - function(extended).take(self.word, -2)
 
     def coefficients(self, parameters: Array) -> tuple[Array, Array]:
-        alpha = self._with_total(parameters)
-        sign = 1 - 2 * (self.word == len(parameters))[:, None]
-        return sign * (_log_gamma(alpha[self.word] + self.count) - _log_gamma(alpha)[self.word]), 0.0
+        slopes = self._rises(log_gammas, parameters)
+        slopes[: np.count_nonzero(self.word == self.width)] *= -1  # the totals come first
+        return slopes, 0.0
 
     def derivatives(self, stats: Array, alpha: Array) -> tuple[Array, Array, Array, Array]:
         """The log-likelihood's gradient is gain - loss; its Hessian is coupling - diag(curvature)."""
-        extended = self._with_total(alpha)
-        before, after = _polygammas(extended), _polygammas(extended[self.word] + self.count)
-        first, second = (
-            sum_by(self.word, stats * (late - early[self.word]), len(extended))
-            for early, late in zip(before, after, strict=True)
-        )
+        first, second = map(self._by_word, stats * self._rises(di_and_trigammas, alpha))
         return first[:-1], first[-1], -second[:-1], -second[-1]
 
     def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
         """One Newton step in log parameters, or where that fails one fixed-point step, which cannot."""
-        xp = namespace(stats)
         shape, rate = (0.0, 0.0) if maximum_likelihood else (self.shape, self.rate)
         if previous is None:
-            holding = sum_by(self.word, stats * (self.count > 0), len(self.is_real) + 1)
+            holding = self._by_word(stats * (self.count > 0))
             return (holding[:-1] + self.shape) / (2 * holding[-1] + self.rate + self.shape)
-        alpha = previous
+        alpha, stats = np.maximum(previous, _SMALLEST), np.ascontiguousarray(stats)
         gain, loss, curvature, coupling = self.derivatives(stats, alpha)
         gradient = shape + alpha * (gain - loss - rate)
-        diagonal = alpha**2 * xp.maximum(curvature, 0) + xp.maximum(shape - gradient, shape) + 1e-300
-        along = alpha * self.is_real / diagonal
-        damping = xp.maximum(1 - coupling * (alpha * along).sum(0), 0.01)
+        diagonal = alpha**2 * np.maximum(curvature, 0) + np.maximum(shape - gradient, shape) + 1e-100
+        along = alpha / diagonal
+        damping = np.maximum(1 - coupling * (alpha * along).sum(0), 0.01)
         step = gradient / diagonal + along * coupling * (gradient * along).sum(0) / damping
-        newton = xp.clip(alpha * xp.exp(xp.clip(step, -2, 2)), _SMALLEST, _LARGEST)
-        safe = xp.clip((shape + alpha * gain) / (rate + loss + 1e-300), _SMALLEST, _LARGEST)
-        both, k = xp.concatenate([newton, alpha], axis=1), alpha.shape[1]
-        values = (self.coefficients(both)[0] * xp.concatenate([stats, stats], axis=1)).sum(0)
-        values += ((shape * xp.log(both) - rate * both) * self.is_real).sum(0)
-        return xp.where(self.is_real > 0, xp.where(values[:k] >= values[k:], newton, safe), 1.0)
+        newton = np.clip(alpha * np.exp(np.clip(step, -2, 2)), _SMALLEST, _LARGEST)
+        safe = np.clip((shape + alpha * gain) / (rate + loss + 1e-100), _SMALLEST, _LARGEST)
+        after, before = (
+            np.einsum("fk,fk->k", self.coefficients(each)[0], stats)
+            + (shape * np.log(each) - rate * each).sum(0)
+            for each in (newton, alpha)
+        )
+        return np.where(after >= before, newton, safe)
 
     def log_prior(self, parameters: Array) -> Array:
-        xp = namespace(parameters)
-        terms = self.shape * xp.log(self.rate * parameters) - self.rate * parameters
-        return ((terms - _log_gamma(xp.asarray(self.shape))) * self.is_real).sum(0)
+        terms = self.shape * np.log(self.rate * parameters) - self.rate * parameters
+        return (terms - math.lgamma(self.shape)).sum(0)

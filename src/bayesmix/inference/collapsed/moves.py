@@ -7,13 +7,13 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
+from bayesmix.inference.choice import choose
 from bayesmix.inference.collapsed.affinity import Affinity, anchors
 from bayesmix.inference.collapsed.partition import (
     CLUSTERS,
     SPARE,
     TOP,
     Partition,
-    choose,
     draft_slot,
     is_full,
     lanes_to,

@@ -1,4 +1,4 @@
-"""A partition of rows into slots, and the draw of one slot from log weights."""
+"""A partition of rows into slots."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from bayesmix.support.lanes import WIDTH
 
 # Entries of `Partition.tally`: occupied slots, one past the last of them, and the first empty slot.
 CLUSTERS, TOP, SPARE = range(3)
-_NEGLIGIBLE = 45.0  # a log weight this far below the largest is lost in a double's rounding
 
 
 class Partition(NamedTuple):
@@ -117,23 +116,3 @@ def compact(state: Any, p: Partition, law: Law) -> None:
                 p.heads[slot] = p.tally[SPARE]
                 kernel.relabel(state, np.int64(slot), p.tally[SPARE])
             reassign(state, p, law, row, np.int64(p.heads[slot]))
-
-
-@inlined
-def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
-    """Draw a slot below `high` in proportion to exp(scores + log_priors). Overwrites the scores."""
-    peaks = lanes.splat(-math.inf)
-    for low in range(0, high, WIDTH):
-        peaks = lanes.maximum(peaks, lanes.load(scores, low) + lanes.load(log_priors, low))
-    peak, running = lanes.largest(peaks), 0.0
-    for low in range(0, high, WIDTH):
-        logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
-        sums = lanes.splat(running)
-        if lanes.count_at_most(logs, -_NEGLIGIBLE) < WIDTH:
-            sums += lanes.running_sum(lanes.exp(logs))
-            running = lanes.last(sums)
-        lanes.store(scores, low, sums)
-    threshold, chosen = uniform * running, 0
-    for low in range(0, high, WIDTH):
-        chosen += lanes.count_at_most(lanes.load(scores, low), threshold)
-    return chosen

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.inference.chain import TRACED, Batch, Position
+from bayesmix.inference.chains.chain import TRACED, Batch, Position
 from bayesmix.inference.collapsed import partition, sweep
 from bayesmix.inference.collapsed.affinity import affinity
 from bayesmix.model.mixture import Mixture
+from bayesmix.priors.hyperprior import quantile
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.lanes import WIDTH
@@ -66,9 +67,16 @@ class CollapsedSampler:
         self.live: dict[int, Any] = {}
 
     def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position:
-        labels = np.unique(labels, return_inverse=True)[1].astype(np.int32)
+        labels = np.unique(labels, return_inverse=True)[1]
         proposals = self.shares * math.sqrt(len(labels)) / 4
-        return Position(labels, alpha, np.zeros((0, 0)), proposals, dict(rng.bit_generator.state))
+        return Position.of(labels, alpha, np.zeros((0, 0)), proposals, rng)
+
+    def labels_after(self, sweeps: int, labels: Array, rng: np.random.Generator) -> Array:
+        """Where a short run ends, for pilots and seeds."""
+        start = self.start(labels, quantile(self.seating.model.prior.hyperparameter()), rng)
+        reached = self.advance(id(rng), start, sweeps, np.zeros(0, bool)).position
+        del self.live[id(rng)]
+        return reached.labels
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         """The draws do not depend on the capacity, so a batch that outgrows it is simply run again."""
@@ -92,8 +100,6 @@ class CollapsedSampler:
             arrays = state = None
         trace[:, TRACED.index("lp")] += self.constant
         sampled = state.sampled[: seats.tally[partition.TOP]].copy()
-        reached = Position(
-            seats.labels.copy(), law.alpha[0], sampled, plan.proposals, dict(rng.bit_generator.state)
-        )
+        reached = Position.of(seats.labels, law.alpha[0], sampled, plan.proposals, rng)
         self.live[chain] = reached.rng, arrays
         return Batch(reached, trace, partitions, work)

@@ -3,19 +3,18 @@
 import concurrent.futures
 import dataclasses
 import math
-import os
 import statistics
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bayesmix.inference.chain import TRACED, Batch, Chain, Position, Sampler, stride_for
-from bayesmix.inference.shards import hold, large_tasks
-from bayesmix.inference.verdict import Verdict, judge
+from bayesmix.inference.chains.chain import TRACED, Batch, Chain, Position, Sampler, stride_for
+from bayesmix.inference.chains.verdict import Verdict, judge
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import whole
+from bayesmix.support.cluster import hold, large_tasks
 from bayesmix.support.progress import Report
+from bayesmix.support.threads import thread_count
 
 #: Operations that one chain may spend when `draws` is not stated; a core does about 5e8 a second.
 BUDGET = 3e10
@@ -107,12 +106,6 @@ class Run:
     @property
     def stride(self) -> int:
         return stride_for(self.draws, len(self.chains[0].position.labels))
-
-
-def thread_count(threads: int | None) -> int:
-    if threads is not None:
-        return whole("threads", threads)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def drive(

@@ -1,4 +1,4 @@
-"""Distances between partitions, from their contingency tables, in time linear in the rows."""
+"""Partitions as label vectors: their numbering, and distances between them in time linear in the rows."""
 
 import numpy as np
 
@@ -6,6 +6,14 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.jit import entry_point
 
 LOSSES = ("vi", "binder")
+
+
+def largest_first(labels: Array) -> Array:
+    """Number clusters by falling size, and equal sizes by their first row."""
+    sizes = np.bincount(labels)
+    first = np.full(len(sizes), len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    return np.argsort(np.lexsort((first, -sizes)))[labels]
 
 
 def block_terms(loss: str, n: int) -> Array:

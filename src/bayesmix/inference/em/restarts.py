@@ -1,25 +1,23 @@
 """EM's starts: every one is run until it slows, and only the best to the end."""
 
-import concurrent.futures
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesmix.data.dataset import spread_out
 from bayesmix.inference import engines
-from bayesmix.inference.driver import thread_count
-from bayesmix.inference.em import EM, Estimate
-from bayesmix.inference.seeding import Seeder
+from bayesmix.inference.em.loop import EM, Estimate, in_order
+from bayesmix.inference.em.seeding import Seeder
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array
 from bayesmix.support.progress import Report
+from bayesmix.support.threads import map_threads, thread_count
 
 _MOST_THREADS = 4  # each holds a start's parameters
 _SCREENING = 1e4  # times the tolerance, for a start that may not be the best
@@ -57,13 +55,8 @@ class Restarts:
         return self.em.improve(start, self.max_iter, _SCREENING * self.tol, self.history)
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
-        """Seeding is serial, so starts share the cores; the first goes alone, to compile for the rest."""
-        yield self.from_seed(rngs[0])
-        pool = concurrent.futures.ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS))
-        try:
-            yield from pool.map(self.from_seed, rngs[1:])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        self.em, self._seeder  # noqa: B018  (made once, before the threads ask for them)
+        return map_threads(self.from_seed, rngs, min(thread_count(), _MOST_THREADS))
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
         k, n, prior = self.em.k, len(self.rows), self.model.prior
@@ -102,7 +95,8 @@ class Restarts:
             best = self.em.improve(best, self.max_iter, self.tol, self.history)
             traces[place] = best.trace
             if getattr(self.model.prior, "is_symmetric", False) and not self.history:
-                order = np.argsort(-best.weights, kind="stable")
-                parameters = jax.tree.map(lambda each: np.take(each, order, axis=-1), best.parameters)
-                best = dataclasses.replace(best, weights=best.weights[order], parameters=parameters)
+                weights, parameters = in_order(
+                    best.weights, best.parameters, np.argsort(-best.weights, kind="stable")
+                )
+                best = dataclasses.replace(best, weights=weights, parameters=parameters)
         return best, traces

@@ -1,4 +1,4 @@
-"""Starting partitions for EM, and the pilot run that sizes a truncation."""
+"""Starting partitions for EM."""
 
 import math
 from typing import Any
@@ -9,12 +9,12 @@ from scipy import sparse
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
+from bayesmix.inference.partitions import largest_first
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
-from bayesmix.priors.hyperprior import quantile
 from bayesmix.support.arrays import Array
 
-_LLOYD_STEPS, _SEED_SWEEPS, _PILOT_SWEEPS = 10, 20, 40
+_LLOYD_STEPS, _SEED_SWEEPS = 10, 20
 
 
 class Seeder:
@@ -38,8 +38,7 @@ class Seeder:
     def labels(self, rng: Generator) -> Array:
         labels = self._k_means(rng)
         if self.sampler is not None:
-            start = self.sampler.start(labels, math.nan, rng)
-            labels = self.sampler.advance(0, start, _SEED_SWEEPS, np.zeros(0, bool)).position.labels
+            labels = self.sampler.labels_after(_SEED_SWEEPS, labels, rng)
         return largest_first(labels)
 
     def _distances(self, centres: Any) -> Array:
@@ -64,24 +63,3 @@ class Seeder:
             if (labels == previous).all():
                 break
         return labels
-
-
-def largest_first(labels: Array) -> Array:
-    """Number clusters by falling size, and equal sizes by their first row."""
-    _, first, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-    return np.argsort(np.lexsort((first, -sizes)))[inverse]
-
-
-def pilot_partition(model: Mixture, data: Dataset, rng: Generator) -> Array:
-    """Labels after a short CRP run from many clusters, which errs on the side of too many."""
-    sampler = CollapsedSampler(model, data)
-    start = sampler.start(
-        rng.integers(most_starting_clusters(len(data)), size=len(data)),
-        quantile(model.prior.hyperparameter()),
-        rng,
-    )
-    return largest_first(sampler.advance(0, start, _PILOT_SWEEPS, np.zeros(0, bool)).position.labels)
-
-
-def most_starting_clusters(n: int) -> int:
-    return min(n, max(n // 4, 10), 500)

@@ -24,6 +24,12 @@ class Position:
     tuning: Array  # the sampler's own: proposals a sweep, or the order of the sticks
     rng: dict[str, Any]
 
+    @classmethod
+    def of(
+        cls, labels: Array, alpha: float, sampled: Array, tuning: Array, rng: np.random.Generator
+    ) -> "Position":
+        return cls(labels.astype(np.int32), alpha, sampled, tuning, dict(rng.bit_generator.state))
+
     def generator(self) -> np.random.Generator:
         bits: Any = np.random.PCG64()
         bits.state = self.rng

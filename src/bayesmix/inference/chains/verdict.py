@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.dataset import spread_out
-from bayesmix.inference import diagnostics
-from bayesmix.inference.distances import distances
+from bayesmix.inference.chains import diagnostics
+from bayesmix.inference.partitions import distances
 from bayesmix.support.arrays import Array
 
 MOST_R_HAT, LEAST_ESS, MOST_DISAGREEMENT = 1.05, 100, 1.1

@@ -1,0 +1,1 @@
+"""Running any sampler's chains, and judging them."""

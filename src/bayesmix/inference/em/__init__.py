@@ -1,0 +1,1 @@
+"""EM: its loop, its starts, and the choice among them."""
