@@ -1,6 +1,7 @@
 """Each move of the collapsed sampler, against exact answers."""
 
 import exact
+import numba
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import betaln, logsumexp, softmax
 
 import bayesmix as bm
+from bayesmix.families.overdispersed.clusters import draw_tables
 from bayesmix.inference.collapsed import sweep
-from bayesmix.inference.collapsed.sampler import CollapsedSampler
+from bayesmix.inference.collapsed.sampler import CollapsedSampler, Seating
 
 MOVES = {
     "scan": ((0, 0), True),
@@ -62,6 +64,34 @@ def test_explicit_parameters_match_quadrature(moves):
     batch = chain(bm.Mixture(bm.OverdispersedMultinomial(1.0, 0.5)), counts, *MOVES[moves], 40_000)
     expected = exact.posterior(5, exact.overdispersed(counts, 1.0, 0.5), exact.pitman_yor(1.0))
     exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+def test_long_rows_that_skip_some_offers_keep_the_posterior():
+    """Rows of many words are seldom offered a new cluster. Here importance sampling gives the evidence."""
+    counts = np.array(
+        [[1, 1, 1, 1, 1, 1, 2], [2, 1, 1, 1, 1, 0, 1], [0, 0, 0, 0, 0, 5, 1], [1, 3, 1, 1, 1, 1, 1]]
+    )
+    alphas = np.random.default_rng(0).gamma(1.0, 1.0, (400_000, 7))
+    each = np.array([stats.dirichlet_multinomial.logpmf(row, alphas, row.sum()) for row in counts])
+    expected = exact.posterior(
+        4, lambda rows: logsumexp(each[rows].sum(0), b=1 / 400_000), exact.pitman_yor(1.0)
+    )
+    batch = chain(bm.Mixture(bm.OverdispersedMultinomial(1.0, 1.0)), counts, *MOVES["scan"], 60_000)
+    exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+@numba.njit
+def many_table_counts(alpha, customers, rng):
+    return np.array([draw_tables(alpha, customers, rng) for _ in range(40_000)])
+
+
+@pytest.mark.parametrize(("alpha", "customers"), [(1e-300, 9), (0.2, 400), (1.7, 13), (3.0, 200), (50.0, 6)])
+def test_table_counts_follow_the_chinese_restaurant(alpha, customers):
+    expected = np.array([0.0, 1.0])
+    for seated in range(1, customers):
+        expected = np.convolve(expected, [seated / (alpha + seated), alpha / (alpha + seated)])
+    drawn = many_table_counts(alpha, float(customers), np.random.default_rng(0))
+    exact.assert_frequencies(drawn[None], expected)
 
 
 def test_explicit_parameters_pass_a_joint_distribution_test():
@@ -204,6 +234,25 @@ def test_scores_are_right_among_many_clusters(n, words):
     np.testing.assert_allclose(
         scores, exact.log_beta(alphas + counts[:20, None]) - exact.log_beta(alphas), atol=1e-5
     )
+
+
+@given(st.sampled_from([1, 2, 9, 10**6]), st.sampled_from([1e-80, 0.3, 40.0]), st.integers(0, 1000))
+def test_binomial_scores_are_right_among_many_clusters_and_columns(most_trials, a, seed):
+    rng = np.random.default_rng(seed)
+    trials, labels = rng.integers(most_trials + 1, size=30), rng.permutation(30) % 11
+    heads = rng.binomial(trials[:, None], rng.beta(0.3, 0.3, (30, 43)))
+    model = bm.Mixture(bm.Binomial(a=a, b=0.6))
+    seating = Seating(model, model.family.check(bm.Dataset(heads, trials=trials)), 30)
+    arrays, scores = seating.allocate(32, 1.0), np.zeros((30, 12))
+    seating.load(arrays, labels, np.zeros(0), rng)
+    sweep.score_rows(*arrays[:2], 0, False, scores, rng)
+    others = (labels == np.arange(12)[:, None]) & ~np.eye(30, dtype=bool)[:, None]
+    before, own = (
+        np.stack([a + others @ heads, 0.6 + others @ (tails := trials[:, None] - heads)]),
+        np.stack([heads, tails]),
+    )
+    expected = (betaln(*(before + own[:, :, None])) - betaln(*before)).sum(axis=2)
+    np.testing.assert_allclose(scores, expected, atol=1e-8 + 1e-11 * most_trials)
 
 
 def test_there_is_no_cap_on_clusters():

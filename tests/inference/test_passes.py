@@ -52,7 +52,8 @@ def test_numba_follows_the_formulas(n, width, k, seed):
 def test_numba_follows_the_formulas_on_threads():
     rng = np.random.default_rng(0)
     features = rng.poisson(0.9, (20_000, 30)) * 1e-2
-    assert len((part := NumbaPart(features)).ranges) == 4
+    part = NumbaPart(features)
+    assert len(part.ranges) == 4
     assert_follows_the_formulas(part, features, 37, rng)
 
 

@@ -119,11 +119,23 @@ def merge_gain(
 
 
 @operation
+def merge_cost(state: Any, count: int) -> float:
+    """Operations that `merge_gain` takes for this many rows, if they are too many to overlook."""
+    return 0.0
+
+
+@operation
 def score_group(state: Any, rows: Array, own: int, high: int, out: Array) -> None:
     """As `score`, for several rows at once."""
 
 
 # For families with explicit parameters.
+
+
+@operation
+def may_be_alone(state: Any, row: int, rng: Generator) -> bool:
+    """Whether this step may open a cluster for the row, or close its own. The partition must have no say."""
+    return True
 
 
 @operation

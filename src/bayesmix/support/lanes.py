@@ -138,7 +138,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 
 def _emit_exp(builder: Any, x: Any) -> Any:
-    """exp(x) to 1e-14 for x <= 0; zero below -700."""
+    """exp(x) to 1e-14 for x up to 700; zero below -700."""
     shift = _constant(1.5 * 2.0**52)  # adding it rounds to an integer, left in the low bits
     rounded = _call(builder, "fmuladd", x, _constant(1 / math.log(2)), shift)
     rest = _call(builder, "fmuladd", builder.fsub(rounded, shift), _constant(-math.log(2)), x)
@@ -232,6 +232,23 @@ def load(typing: Any, array: Any, offset: Any) -> Any:
         return widen(vector, _DOUBLES)
 
     return Lanes(array, offset), generate
+
+
+@intrinsic
+def gather(typing: Any, array: Any, indices: Any, offset: Any) -> Any:
+    """array[indices[offset : offset + 8]], from a contiguous array of doubles."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, places = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 1))
+        start, vector = context.cast(builder, values[2], offset, types.intp), _constant(0.0)
+        for lane in range(WIDTH):
+            place = builder.load(builder.gep(places.data, [builder.add(start, start.type(lane))]))
+            vector = builder.insert_element(
+                vector, builder.load(builder.gep(source.data, [place])), _INT32(lane)
+            )
+        return vector
+
+    return (Lanes(array, indices, offset), generate) if array.dtype == types.float64 else None
 
 
 @intrinsic

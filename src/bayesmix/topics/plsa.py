@@ -99,7 +99,7 @@ def run(
 
     With `fold_in` the topics stay as they are.
     """
-    (n, width), k = matrix.shape, len(words)
+    width, k = matrix.shape[1], len(words)
     # Frequent words first, so that their rows share the cache's pages.
     order = np.argsort(-np.bincount(matrix.indices, minlength=width), kind="stable")
     place = np.argsort(order).astype(np.int32)

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse, special
+from scipy import sparse
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import (
@@ -21,7 +21,6 @@ from bayesmix.families.multinomial.concentration import draw_for_table
 from bayesmix.priors import hyperprior
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array, floored_log
-from bayesmix.support.gamma import log_gammas
 
 _MOST_DENSITY = 0.3
 

@@ -36,9 +36,12 @@ def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator)
         row = np.int64(order[position])
         own = np.int64(p.labels[row])
         is_alone, own_weight, end = p.sizes[own] == 1, p.log_join[own], p.tally[TOP]
+        may_be_alone = kernel.may_be_alone(state, row, rng)
+        if is_alone and not may_be_alone:
+            continue
         spare = own if is_alone else p.tally[SPARE]  # the slot that stands for a new cluster
         p.log_join[own] = log_join(law, p.sizes[own] - 1)
-        p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone]
+        p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone] if may_be_alone else -math.inf
         if not is_alone and p.log_join[spare] > -math.inf:
             kernel.offer(state, row, spare, rng)
             end = max(end, spare + 1)
@@ -133,8 +136,10 @@ def _smaller_side_first(p: Partition, count: int) -> int:
 
 
 @compiled
-def split_or_merge(state: Any, p: Partition, law: Law, alike: Affinity, rng: Generator) -> int:
-    """One sequentially allocated split-merge proposal (Dahl 2003). Returns the rows it handled."""
+def split_or_merge(
+    state: Any, p: Partition, law: Law, alike: Affinity, row_cost: float, rng: Generator
+) -> float:
+    """One sequentially allocated split-merge proposal (Dahl 2003). Returns the operations spent."""
     a, b = anchors(alike, len(p.labels), rng)
     if p.sizes[p.labels[a]] > p.sizes[p.labels[b]]:
         a, b = b, a  # the allocation is symmetric in its anchors
@@ -142,7 +147,7 @@ def split_or_merge(state: Any, p: Partition, law: Law, alike: Affinity, rng: Gen
     is_split = first == second
     log_open = law.log_open[p.tally[CLUSTERS] - (not is_split)]
     if log_open == -math.inf:
-        return 1
+        return row_cost
     cut = count = _list_members(p, first, 0, 0)
     log_q, drafted, threshold = 0.0, 0, math.log1p(-rng.random())
     if is_split:
@@ -168,7 +173,7 @@ def split_or_merge(state: Any, p: Partition, law: Law, alike: Affinity, rng: Gen
             if p.flags[row] == moving:
                 reassign(state, p, law, np.int64(row), target)
             p.links[row], p.heads[p.labels[row]] = p.heads[p.labels[row]], row
-    return drafted + cut // 2 + count // 16 + 2
+    return row_cost * (drafted + cut // 2 + count // 16 + 2) + kernel.merge_cost(state, count)
 
 
 @compiled

@@ -115,7 +115,7 @@ def run(
                 if is_full(p):
                     return -1.0
                 if kind == SPLIT_MERGE:
-                    spent += plan.row_cost * moves.split_or_merge(state, p, law, alike, rng)
+                    spent += moves.split_or_merge(state, p, law, alike, plan.row_cost, rng)
                 else:
                     grown, scored = moves.move_group(state, p, law, alike, rng)
                     spent += _GROWTH_COST * grown + scored * (plan.row_cost + plan.score_cost * p.tally[TOP])
@@ -144,8 +144,8 @@ def score_rows(state: Any, p: Partition, start: int, normalised: bool, out: Arra
     for position in range(len(out)):
         row = start + position
         own = np.int64(p.labels[row]) if row < len(p.labels) else np.int64(kernel.NOWHERE)
-        kernel.offer(state, row, p.tally[SPARE], rng)
         if normalised:
+            kernel.offer(state, row, p.tally[SPARE], rng)
             kernel.density(state, row, own, high, p.scores)
         else:
             kernel.score(state, row, own, np.int64(0), high, p.scores)

@@ -1,7 +1,6 @@
 """Coins: each column of a cluster has its own chance of success, with a Beta prior."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,14 +10,11 @@ from scipy import sparse
 from scipy.special import betaln, gammaln
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families import kernel
 from bayesmix.families.base import Family, component_table, with_entries
+from bayesmix.families.binomial import clusters
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array, floored_log
 from bayesmix.support.checks import InputError
-from bayesmix.support.jit import compiled, inlined
-
-_TABLE_LIMIT = 1 << 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -80,27 +76,13 @@ class Binomial(Family):
 
     def costs(self, data: Dataset) -> tuple[float, float, float]:
         entries = data.counts.nnz / len(data)
-        return 3 + 2 * entries, 60 + 4 * entries + 2 * data.width, 8.0 * data.width
+        repeated = np.count_nonzero(data.counts.data > 1) / len(data)
+        a_group = 2 * entries + 30 * repeated  # of eight clusters
+        a_column = 0.2 if data.trials.max() == 1 else 2.0
+        return 2 + a_group / 8, 100 + a_group + 2 * entries + a_column * data.width, 16.0 * data.width
 
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
-        counts, held = data.counts, np.arange(min(2 * int(data.trials.sum()) + 2, _TABLE_LIMIT))
-        shapes = np.array([self.a, self.b, self.a + self.b])
-        fixed = (
-            counts.indptr,
-            counts.indices,
-            counts.data,
-            data.trials,
-            shapes,
-            gammaln(shapes[:, None] + held),
-        )
-        return lambda capacity: _Coins(
-            *fixed,
-            sampled=np.zeros((1, 1)),
-            successes=np.zeros((capacity, data.width), np.int64),
-            tosses=np.zeros(capacity, np.int64),
-            all_failing=np.zeros((capacity, 2)),
-            cached_trials=np.full((capacity, 2), -1),
-        )
+        return clusters.factory(data, self.a, self.b)
 
     def algebra(self, width: int, survey: Array) -> "_Algebra":
         return _Algebra(self.a, self.b, width)
@@ -190,82 +172,3 @@ class _Algebra(NamedTuple):
 
     def log_evidence(self, stats: Array, sizes: Array) -> Array:
         return (betaln(*self._posterior(stats, self.a, self.b)) - betaln(self.a, self.b)).sum(0)
-
-
-_HEADS, _TAILS, _BOTH = range(3)
-
-
-class _Coins(NamedTuple):
-    starts: Array
-    columns: Array
-    counts: Array
-    trials: Array
-    shapes: Array  # a, b and a + b
-    tables: Array  # [shape, n]: lgamma(shape + n)
-    sampled: Array
-    successes: Array  # slots x columns
-    tosses: Array  # slots
-    all_failing: Array  # slots x (joining, leaving): the score of a row without a success
-    cached_trials: Array  # the trials for which that holds
-
-
-@inlined
-def _log_gamma(s: _Coins, shape: int, count: int) -> float:
-    held = max(count, 0)  # negative only in terms that `_score` takes out again
-    return s.tables[shape, held] if held < s.tables.shape[1] else math.lgamma(s.shapes[shape] + held)
-
-
-@compiled
-def _all_failing(s: _Coins, slot: int, before: int, trials: int) -> float:
-    value = s.successes.shape[1] * (_log_gamma(s, _BOTH, before) - _log_gamma(s, _BOTH, before + trials))
-    for heads in s.successes[slot]:
-        value += _log_gamma(s, _TAILS, before + trials - heads) - _log_gamma(s, _TAILS, before - heads)
-    return value
-
-
-@kernel.score.register(_Coins)
-def _score(s: _Coins, row: int, own: int, low: int, high: int, out: Array) -> None:
-    """Start from the score of all failures, so that the cost follows the row's non-zeros."""
-    trials = s.trials[row]
-    for slot in range(low, high):
-        is_own = np.int64(slot == own)
-        before = s.tosses[slot] - is_own * trials
-        if s.cached_trials[slot, is_own] != trials:
-            s.cached_trials[slot, is_own] = trials
-            s.all_failing[slot, is_own] = _all_failing(s, slot, before, trials)
-        value = s.all_failing[slot, is_own]
-        for entry in range(s.starts[row], s.starts[row + 1]):
-            count, held = s.counts[entry], s.successes[slot, s.columns[entry]]
-            heads = held - is_own * count
-            value += _log_gamma(s, _HEADS, heads + count) - _log_gamma(s, _HEADS, heads)
-            value += _log_gamma(s, _TAILS, before + trials - heads - count) - _log_gamma(
-                s, _TAILS, before - heads
-            )
-            value -= _log_gamma(s, _TAILS, before + trials - held) - _log_gamma(s, _TAILS, before - held)
-        out[slot] = value
-
-
-@kernel.move.register(_Coins)
-def _move(s: _Coins, row: int, slot: int, sign: int) -> None:
-    s.tosses[slot] += sign * s.trials[row]
-    s.cached_trials[slot, 0] = s.cached_trials[slot, 1] = -1
-    for entry in range(s.starts[row], s.starts[row + 1]):
-        s.successes[slot, s.columns[entry]] += sign * s.counts[entry]
-
-
-@kernel.clear.register(_Coins)
-def _clear(s: _Coins, slot: int) -> None:
-    if s.tosses[slot]:
-        s.tosses[slot], s.cached_trials[slot, 0], s.cached_trials[slot, 1] = 0, -1, -1
-        for column in range(s.successes.shape[1]):
-            s.successes[slot, column] = 0
-
-
-@kernel.evidence.register(_Coins)
-def _evidence(s: _Coins, first: int, second: int) -> float:
-    tosses, value = s.tosses[first] + s.tosses[second], 0.0
-    shared = s.tables[_BOTH, 0] - _log_gamma(s, _BOTH, tosses) - s.tables[_HEADS, 0] - s.tables[_TAILS, 0]
-    for column in range(s.successes.shape[1]):
-        heads = s.successes[first, column] + s.successes[second, column]
-        value += shared + _log_gamma(s, _HEADS, heads) + _log_gamma(s, _TAILS, tosses - heads)
-    return value

@@ -1,0 +1,174 @@
+"""Splits and merges of overdispersed clusters.
+
+Each cluster that one would make gets parameters from Gamma distributions fitted to its rows. The
+approximations here only shape proposals; the acceptance ratio is exact.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesmix.families import kernel
+from bayesmix.families.overdispersed.bags import copy_vector, log_likelihood, pool, set_total, times_from
+from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma, log_prior
+from bayesmix.support import lanes
+from bayesmix.support.arrays import Array
+from bayesmix.support.gamma import log_gamma
+from bayesmix.support.jit import compiled, inlined
+from bayesmix.support.lanes import WIDTH
+
+_FIT_STEPS = 12
+_MERGED = 2
+
+
+@inlined
+def _expected_tables(alpha: Any, customers: Any) -> Any:
+    """About alpha * (digamma(alpha + customers) - digamma(alpha)), for at least one customer."""
+    near, far = 1.0 / (alpha + 0.5), 1.0 / (alpha + lanes.maximum(customers, 1.0) - 0.5)
+    return 1.0 + alpha * (lanes.log(near / far) + (far * far - near * near) * (1 / 28))
+
+
+@inlined
+def _curvature(alpha: Any, customers: Any) -> Any:
+    """About alpha^2 * (trigamma(alpha) - trigamma(alpha + customers))."""
+    return 1.0 + alpha * alpha * (customers - 1.0) / ((alpha + 0.55) * (alpha + customers - 0.45))
+
+
+@inlined
+def _clip(x: Any, least: float, most: float) -> Any:
+    return 0.0 - lanes.maximum(0.0 - lanes.maximum(x, least), -most)
+
+
+@compiled
+def _add_up_derivatives(s: Clusters) -> None:
+    """The group's expected tables and curvatures at the mode so far, by word, with the prior's."""
+    group, end, mode, curvatures, tables = (
+        s.group,
+        s.group.bounds[0, 2],
+        s.fitted[0],
+        s.fitted[1],
+        s.fitted[2],
+    )
+    for word in range(len(mode)):
+        tables[word] = curvatures[word] = s.shape
+    for at in range(0, end, WIDTH):
+        alpha, counts = lanes.gather(mode, group.words, at), lanes.load(group.counts, at)
+        times = lanes.maximum(times_from(group, at, end), 0.0 - times_from(group, at, end))
+        lanes.store(s.spill, 0, times * _expected_tables(alpha, counts))
+        lanes.store(s.spill, WIDTH, times * _curvature(alpha, counts))
+        for lane in range(min(WIDTH, end - at)):
+            word = np.uint32(group.words[at + lane])
+            tables[word] += s.spill[lane]
+            curvatures[word] += s.spill[WIDTH + lane]
+
+
+@compiled
+def _fit(s: Clusters) -> None:
+    """Newton's method in log parameters, as in EM. Leaves the group's mode and curvatures in `fitted`."""
+    mode, curvatures, steps, width = s.fitted[0], s.fitted[1], s.fitted[2], s.width
+    copy_vector(s.pooled, mode)
+    for _ in range(_FIT_STEPS):
+        _add_up_derivatives(s)
+        rate = s.rate + (steps[width] - s.shape) / mode[width]
+        coupling = (curvatures[width] - s.shape) / mode[width] ** 2
+        pulls = squares = largest = lanes.splat(0.0)
+        for low in range(0, width, WIDTH):
+            alpha, curvature, tables = (
+                lanes.load(mode, low),
+                lanes.load(curvatures, low),
+                lanes.load(steps, low),
+            )
+            step = lanes.log(tables / (rate * alpha)) * tables / curvature
+            lanes.store(steps, low, step)
+            alpha *= lanes.first(width - low)
+            pulls, squares = pulls + alpha * _clip(step, -1.0, 1.0), squares + alpha * alpha / curvature
+        pull = coupling * lanes.total(pulls) / max(1 - coupling * lanes.total(squares), 0.05)
+        for low in range(0, width, WIDTH):
+            alpha, curvature = lanes.load(mode, low), lanes.load(curvatures, low)
+            step = lanes.load(steps, low) + _clip(pull * alpha / curvature, -1.0, 1.0)
+            step = _clip(step, -4.0, 2.0) * lanes.first(width - low)
+            lanes.store(mode, low, alpha * lanes.exp(step))
+            largest = lanes.maximum(largest, step * step * curvature)
+        set_total(mode, width)
+        if lanes.largest(largest) < 0.2:  # in posterior variances
+            return
+
+
+@compiled
+def _weight(s: Clusters, rows: Array, alpha: Array, is_drawn: bool, rng: Generator) -> float:
+    """log p(alpha, rows) - log q(alpha | rows), after drawing alpha from q if asked.
+
+    q is a Gamma for each parameter, with the fitted mode and curvature in the log.
+    """
+    pool(s.rows, rows, s.group, s.tally)
+    _fit(s)
+    mode, shapes, log_q = s.fitted[0], s.fitted[1], lanes.splat(0.0)
+    if is_drawn:
+        for word in range(s.width):
+            alpha[word] = draw_gamma(shapes[word], shapes[word] / mode[word], rng)
+        set_total(alpha, s.width)
+    for low in range(0, s.width, WIDTH):
+        shape, value = lanes.load(shapes, low), lanes.load(alpha, low)
+        rate = shape / lanes.load(mode, low)
+        density = shape * (lanes.log(rate) + lanes.log(value)) - rate * value - log_gamma(shape)
+        log_q += density * lanes.first(s.width - low)
+    return log_likelihood(s.group, 0, alpha, 1.0) + log_prior(s, alpha) - lanes.total(log_q)
+
+
+@kernel.merge_gain.register(Clusters)
+def _merge_gain(
+    s: Clusters, rows: Array, cut: int, first: int, second: int, draft: int, rng: Generator
+) -> float:
+    is_split = first == second
+    gain = _weight(s, rows, s.alphas[first] if is_split else s.proposed[_MERGED], not is_split, rng)
+    gain -= _weight(s, rows[:cut], s.proposed[0] if is_split else s.alphas[first], is_split, rng)
+    return gain - _weight(s, rows[cut:], s.proposed[1] if is_split else s.alphas[second], is_split, rng)
+
+
+@kernel.merge_cost.register(Clusters)
+def _merge_cost(s: Clusters, count: int) -> float:
+    entries = count * len(s.rows.words) / len(s.rows.bounds)
+    return 300.0 * s.width + 4 * entries + 50 * min(entries, len(s.tally))
+
+
+@kernel.settle.register(Clusters)
+def _settle(s: Clusters, rows: Array, slot: int, rng: Generator) -> None:
+    _weight(s, rows, s.alphas[slot], True, rng)
+
+
+@kernel.adopt.register(Clusters)
+def _adopt(s: Clusters, first: int, second: int) -> None:
+    for part, slot in enumerate((first, second)):
+        copy_vector(s.proposed[_MERGED if first == second else part], s.alphas[slot])
+
+
+@kernel.draft_add.register(Clusters)
+def _draft_add(s: Clusters, row: int, slot: int) -> None:
+    """A side's parameters are a running estimate: tables so far, over the rate so far."""
+    side, rows, end = slot & 1, s.rows, s.rows.bounds[row, 2]
+    masses, scale, added = s.draft_masses[side], 1 / s.draft_rates[side], 0.0
+    for at in range(rows.bounds[row, 0], end, WIDTH):
+        alpha = scale * lanes.gather(masses, rows.words, at)
+        lanes.store(s.spill, 0, _expected_tables(alpha, lanes.load(rows.counts, at)))
+        for lane in range(min(WIDTH, end - at)):
+            if at + lane < end - 1:
+                masses[np.uint32(rows.words[at + lane])] += s.spill[lane]
+                added += s.spill[lane]
+            else:
+                s.draft_rates[side] += s.spill[lane] / (scale * masses[s.width])
+    masses[s.width] += added
+
+
+@kernel.draft_odds.register(Clusters)
+def _draft_odds(s: Clusters, row: int, draft: int, scratch: Array) -> float:
+    first = log_likelihood(s.rows, row, s.draft_masses[0], 1 / s.draft_rates[0])
+    return first - log_likelihood(s.rows, row, s.draft_masses[1], 1 / s.draft_rates[1])
+
+
+@kernel.draft_clear.register(Clusters)
+def _draft_clear(s: Clusters, rows: Array, draft: int) -> None:
+    for side in range(2):
+        s.draft_rates[side] = s.draft_prior
+        for word in range(len(s.pooled)):
+            s.draft_masses[side, word] = s.draft_prior * s.pooled[word]
