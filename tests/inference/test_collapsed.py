@@ -12,9 +12,10 @@ from scipy import stats
 from scipy.special import betaln, logsumexp, softmax
 
 import bayesmix as bm
+from bayesmix.families import kernel
 from bayesmix.families.overdispersed.clusters import draw_tables
-from bayesmix.inference.collapsed import sweep
 from bayesmix.inference.collapsed.sampler import CollapsedSampler, Seating
+from bayesmix.support.reference import by_reference
 
 MOVES = {
     "scan": ((0, 0), True),
@@ -215,6 +216,18 @@ def test_lp_is_the_log_joint_of_any_counts(counts, concentration, alpha):
     np.testing.assert_allclose(post.draws["lp"], joints[exact.partition_number(post.partitions)], atol=1e-6)
 
 
+@numba.njit
+def score_each(state, labels, out):
+    for row in range(len(out)):
+        kernel.score(by_reference(state), row, np.int64(labels[row]), 0, out.shape[1], out[row])
+
+
+def scores_of(arrays, rows, slots):
+    out = np.zeros((rows, -(-slots // 8) * 8))
+    score_each(arrays[0], arrays[1].labels, out)
+    return out[:, :slots]
+
+
 @pytest.mark.parametrize(("n", "words"), [(60, 30), (330, 200)])
 def test_scores_are_right_among_many_clusters(n, words):
     """Tiny data reaches neither the wide loops nor the lists; this checks them after some sweeps."""
@@ -227,8 +240,7 @@ def test_scores_are_right_among_many_clusters(n, words):
         0, sampler.start(np.arange(n), 4.0 * n, rng), 10, np.zeros(0, bool)
     ).position.labels
     assert 0.65 * n < len(set(labels)) < n
-    scores = np.zeros((20, labels.max() + 1))
-    sweep.score_rows(*sampler.live[0][1][:2], 0, False, scores, rng)
+    scores = scores_of(sampler.live[0][1], 20, labels.max() + 1)
     members = labels == np.arange(labels.max() + 1)[:, None]
     alphas = 20 + members @ counts - members.T[:20, :, None] * counts[:20, None]
     np.testing.assert_allclose(
@@ -243,9 +255,9 @@ def test_binomial_scores_are_right_among_many_clusters_and_columns(most_trials, 
     heads = rng.binomial(trials[:, None], rng.beta(0.3, 0.3, (30, 43)))
     model = bm.Mixture(bm.Binomial(a=a, b=0.6))
     seating = Seating(model, model.family.check(bm.Dataset(heads, trials=trials)), 30)
-    arrays, scores = seating.allocate(32, 1.0), np.zeros((30, 12))
+    arrays = seating.allocate(32, 1.0)
     seating.load(arrays, labels, np.zeros(0), rng)
-    sweep.score_rows(*arrays[:2], 0, False, scores, rng)
+    scores = scores_of(arrays, 30, 12)
     others = (labels == np.arange(12)[:, None]) & ~np.eye(30, dtype=bool)[:, None]
     before, own = (
         np.stack([a + others @ heads, 0.6 + others @ (tails := trials[:, None] - heads)]),

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array
 
 _CELLS_AT_ONCE = 4_000_000
 
@@ -29,16 +29,17 @@ class Encoded:
             yield chunk, self.algebra.features(self.rows if step >= len(self.data) else self.rows[chunk])
 
     def statistics(self, labels: Array, k: int) -> tuple[Array, Array]:
-        """Of labelled rows, with the power applied. Rows labelled -1 are left out."""
+        """Of labelled rows, with the power applied."""
         stats, power = np.zeros((self.algebra.n_features, k)), self.family.likelihood_power
         for chunk, features in self._chunks(1):
-            rows = np.flatnonzero(labels[chunk] >= 0)
-            members = sparse.csr_array(
-                (np.full(len(rows), power), (labels[chunk][rows], rows)), (k, features.shape[0])
-            )
-            sums = members @ features
-            stats += (sums.toarray() if sparse.issparse(sums) else sums).T
-        return stats, power * np.bincount(labels[labels >= 0], minlength=k)
+            own = labels[chunk]
+            if sparse.issparse(features):
+                cells = features.indices * np.int64(k) + np.repeat(own, np.diff(features.indptr))
+                stats += np.bincount(cells, features.data, stats.size).reshape(stats.shape)
+            else:
+                members = sparse.csc_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (k, len(own)))
+                stats += (members @ features).T
+        return power * stats, power * np.bincount(labels, minlength=k)
 
     def fit(self, labels: Array, k: int, maximum_likelihood: bool = False, steps: int | None = None) -> Any:
         """The parameters that fit labelled rows best."""
@@ -47,10 +48,6 @@ class Encoded:
         for _ in range(min(self.family.steps_to_settle, steps or self.family.steps_to_settle) - 1):
             parameters = self.algebra.maximise(stats, sizes, parameters, maximum_likelihood)
         return parameters
-
-    def draw(self, labels: Array, k: int, rng: np.random.Generator) -> Any:
-        """A conjugate family's parameters from their posterior given labelled rows."""
-        return self.algebra.draw(*self.statistics(labels, k), Random(rng))
 
     def log_likelihoods(self, parameters: Any, k: int) -> Iterator[Array]:
         """Chunks of rows x k: log p(row | component), less the rows' constants and without the power."""

@@ -1,6 +1,6 @@
 """Model checks: replicated data, dispersion, and the pointwise log-likelihood."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,24 @@ from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import with_entries
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import arviz_adapter
-from bayesmix.results.predictive import ComponentDraws, Draw, Predictor
+from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, for_each
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 
 
-def replicates(model: Mixture, data: Dataset, draws: list[Draw]) -> Iterator[tuple[Dataset, Array, Array]]:
-    """For each draw: replicated data, its labels, and its components' means."""
-    family, rng = model.family, np.random.default_rng(0)
-    source = ComponentDraws(model, data, rng)
-    for draw in draws:
+def replicates(
+    model: Mixture, data: Dataset, draws: list[Draw], measure: Callable[[Dataset, Array], Any]
+) -> list[Any]:
+    """For each draw, `measure` of replicated data, which has the draw's labels, and its components' means."""
+    family, source = model.family, ComponentDraws(model, data)
+
+    def measured(draw: Draw, rng: np.random.Generator) -> Any:
         occupied, labels = np.unique(draw.labels, return_inverse=True)
-        components = source.given(draw._replace(labels=labels), len(occupied))
+        components = source.given(draw._replace(labels=labels), len(occupied), rng)
         values = family.draw_rows(components, labels, family.lengths(data), rng)
-        yield data.replace(values=values, labels=labels), labels, family.means(components)
+        return measure(data.replace(values=values, labels=labels), family.means(components))
+
+    return for_each(measured, draws)
 
 
 def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
@@ -37,14 +41,15 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
 
     def scatter(rows: Dataset, labels: Array, means: Array) -> float:
         counts = rows.counts
-        row_of = np.repeat(np.arange(len(rows)), np.diff(rows.counts.indptr))
-        expected = lengths[row_of] * means[labels[row_of], counts.indices]
+        entries = np.diff(counts.indptr)
+        expected = np.repeat(lengths, entries) * means[np.repeat(labels, entries), counts.indices]
         squares = with_entries(counts, counts.data * (counts.data - 2 * expected)).sum(axis=1)
         return float(np.sum(squares / np.maximum(lengths, 1) + lengths * (means**2).sum(axis=1)[labels]))
 
-    pairs = np.array(
-        [(scatter(data, *rest), scatter(copy, *rest)) for copy, *rest in replicates(model, data, draws)]
-    )
+    def both(copy: Dataset, means: Array) -> list[float]:
+        return [scatter(rows, copy.labels, means) for rows in (data, copy)]
+
+    pairs = np.array(replicates(model, data, draws, both))
     observed, replicated = pairs.mean(axis=0)
     p_value = float(np.mean(pairs[:, 1] >= pairs[:, 0]))
     return pd.Series(
@@ -53,19 +58,17 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
     )
 
 
-def pointwise_group(predictor: Predictor, data: Dataset, draws: list[Draw], numbers: Array) -> dict[str, Any]:
+def pointwise_group(predictor: Predictor, data: Dataset, numbers: Array) -> dict[str, Any]:
     """ArviZ's log_likelihood, from the draws `numbers` of one chain after another."""
-    family = predictor.model.family
-    if family.likelihood_power != 1:
+    if predictor.model.family.likelihood_power != 1:
         raise InputError("leave-one-out by importance sampling needs power=1; score held-out rows instead")
-    values = np.array([predictor.log_densities(draw) for draw in draws]) + family.row_constants(data)
-    values = arviz_adapter.without_ties(values).reshape(-1, len(numbers), len(data))
+    values = arviz_adapter.without_ties(predictor.log_densities()).reshape(-1, len(numbers), len(data))
     return {"log_likelihood": arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows)}
 
 
 def replicate_groups(model: Mixture, data: Dataset, draws: list[Draw], numbers: Array) -> dict[str, Any]:
     """ArviZ's posterior_predictive and observed_data, likewise."""
-    values = np.array([each.dense() for each, _, _ in replicates(model, data, draws)])
+    values = np.array(replicates(model, data, draws, lambda copy, _: copy.dense()))
     values = values.reshape(-1, len(numbers), *data.shape)
     replicated = arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows, feature=data.columns)
     observed = replicated.isel(chain=0, draw=0, drop=True).copy(data={"rows": data.dense()})

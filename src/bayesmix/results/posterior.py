@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from bayesmix.priors.mixture_of_finite import MixtureOfFinite
 from bayesmix.results import arviz_adapter, model_checks
 from bayesmix.results.base import MixtureResult, agreement
 from bayesmix.results.partition_search import least_expected_loss
-from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, matching
+from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, for_each, matching
 from bayesmix.results.sampled import Sampled
 from bayesmix.results.summary import Summary
 from bayesmix.support import checks
@@ -161,9 +160,8 @@ class Posterior(Sampled, MixtureResult):
     @functools.cached_property
     def certainty(self) -> Array:
         """Each row's `membership` of its own cluster."""
-        return sum(matching(labels, self.labels)[labels] == self.labels for labels in self._pooled) / len(
-            self._pooled
-        )
+        agreeing = sum(matching(labels, self.labels)[labels] == self.labels for labels in self._pooled)
+        return agreeing / len(self._pooled)
 
     def _row_names(self) -> pd.Index:
         return self.data.rows if len(self.data) == self.n else pd.RangeIndex(self.n)
@@ -237,17 +235,17 @@ class Posterior(Sampled, MixtureResult):
         """Posterior means and credible intervals, for up to `features` leading features of each cluster."""
         k, family = int(self.labels.max()) + 1, self.model.family
         leading = np.sort(self._ranked(checks.whole("features", features))[0], axis=1)
-        source = ComponentDraws(self.model, self._whole_data(), np.random.default_rng(0))
-        drawn = []
-        for draw in self._affordable_draws(5e7):
+        source, names = ComponentDraws(self.model, self._whole_data()), list(family.named(self.components))
+
+        def values_in(draw: Draw, rng: np.random.Generator) -> Array:
             labels = matching(draw.labels, self.labels)[draw.labels]
-            named = family.named(source.given(draw._replace(labels=labels), k))
+            named = family.named(source.given(draw._replace(labels=labels), k, rng))
             values = np.stack([np.take_along_axis(each, leading, 1) for each in named.values()], axis=1)
-            drawn.append(
-                np.where(np.bincount(labels, minlength=k)[:, None, None] > 0, values, np.nan).ravel()
-            )
-        cluster, name, rank = np.indices(values.shape).reshape(3, -1)
-        keys = [cluster, np.array(list(named))[name], self.data.columns[leading[cluster, rank]]]
+            return np.where(np.bincount(labels, minlength=k)[:, None, None] > 0, values, np.nan).ravel()
+
+        drawn = for_each(values_in, self._affordable_draws(5e7))
+        cluster, name, rank = np.indices((k, len(names), leading.shape[1])).reshape(3, -1)
+        keys = [cluster, np.array(names)[name], self.data.columns[leading[cluster, rank]]]
         table = pd.DataFrame(
             drawn, columns=pd.MultiIndex.from_arrays(keys, names=["cluster", "parameter", "feature"])
         )
@@ -258,45 +256,28 @@ class Posterior(Sampled, MixtureResult):
 
     # New rows.
 
-    def _predictor(self, new: Dataset | None, draws: list[Draw]) -> Predictor:
+    def _predictor(self, new: Dataset | None, draws: list[Draw] | None = None) -> Predictor:
+        draws = draws or self._affordable_draws(1e8)
         return Predictor(self.model, self._whole_data(), new, self.method == "blocked", draws)
-
-    def _log_densities(self, new: Dataset, draws: list[Draw]) -> Iterator[Array]:
-        predictor, constants = self._predictor(new, draws), self.model.family.row_constants(new)
-        return (predictor.log_densities(draw) + constants for draw in draws)
 
     def log_predictive_draws(self, data: Any) -> Array:
         """Draws x new rows: the log predictive density given each of some evenly spaced draws."""
-        return np.array(list(self._log_densities(self._new(data), self._affordable_draws(1e8))))
+        return self._predictor(self._new(data)).log_densities()
 
     def log_predictive(self, data: Any) -> Array:
         """log p(new row | data) for each new row, a new cluster included."""
-        draws = self._affordable_draws(1e8)
-        return functools.reduce(np.logaddexp, self._log_densities(self._new(data), draws)) - np.log(
-            len(draws)
-        )
+        return self._predictor(self._new(data)).log_mean_densities()
 
     def predict_proba(self, data: Any) -> Array:
         """New rows x clusters of `labels`, given that the row joins a cluster that exists."""
-        new = self.model.family.informative(self._new(data), self.data)
-        draws = self._affordable_draws(1e8)
-        predictor = self._predictor(new, draws)
-        total = np.zeros((len(new), int(self.labels.max()) + 1))
-        for draw in draws:
-            occupied = np.flatnonzero(np.bincount(draw.labels))
-            owners = np.eye(total.shape[1])[matching(draw.labels, self.labels)[occupied]]
-            for chunk, joint in predictor.joint(draw, False):
-                joint = joint[:, occupied]
-                chances = np.exp(joint - joint.max(axis=1, keepdims=True))
-                total[chunk] += chances @ owners / chances.sum(axis=1, keepdims=True)
-        return total / len(draws)
+        return self._predictor(self.model.family.informative(self._new(data), self.data)).chances(self.labels)
 
     # Model checks.
 
     def replicate(self, draws: int = 20) -> list[Dataset]:
         """Posterior predictive data sets, in which each row keeps its length and a draw's label."""
         chosen = self._some_draws(checks.whole("draws", draws))
-        return [each for each, _, _ in model_checks.replicates(self.model, self._whole_data(), chosen)]
+        return model_checks.replicates(self.model, self._whole_data(), chosen, lambda copy, _: copy)
 
     def check_dispersion(self) -> pd.Series:
         """Whether rows scatter about their clusters more than the model's own replicates do."""
@@ -322,7 +303,7 @@ class Posterior(Sampled, MixtureResult):
         numbers = self.run.stored_numbers()[at]
         groups = self._arviz_groups(numbers)
         if log_likelihood:
-            groups |= model_checks.pointwise_group(self._predictor(None, draws), data, draws, numbers)
+            groups |= model_checks.pointwise_group(self._predictor(None, draws), data, numbers)
         if posterior_predictive:
             groups |= model_checks.replicate_groups(self.model, data, draws, numbers)
         return arviz_adapter.container(groups)

@@ -121,13 +121,15 @@ class Multinomial(WordCounts):
             )
         order = np.argsort(labels, kind="stable")
         tokens = np.bincount(labels, lengths, len(components)).astype(np.int64)
-        cumulative = np.cumsum(components, axis=1)
+        every = np.arange(shape[1], dtype=np.int32)
         words = [
-            np.searchsorted(c, c[-1] * rng.random(m), "right")
-            for c, m in zip(cumulative, tokens, strict=True)
+            rng.permutation(np.repeat(every, rng.multinomial(count, chances / chances.sum())))
+            for chances, count in zip(components, tokens, strict=True)
         ]
-        places = (np.repeat(order, lengths[order]), np.concatenate(words))
-        return sparse.csr_array((np.ones(tokens.sum(), np.int64), places), shape)
+        starts = np.append(0, np.cumsum(lengths[order]))
+        in_order = sparse.csr_array((np.ones(starts[-1], np.int64), np.concatenate(words), starts), shape)
+        in_order.sum_duplicates()
+        return in_order[np.argsort(order)]
 
     def sites(self, k: int, width: int) -> Any:
         import jax.numpy as jnp

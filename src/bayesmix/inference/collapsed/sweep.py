@@ -1,9 +1,8 @@
-"""The compiled entry points: load a partition, run sweeps, score rows."""
+"""The compiled entry points: load a partition, and run sweeps."""
 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
@@ -11,12 +10,10 @@ from bayesmix.inference.collapsed import moves
 from bayesmix.inference.collapsed.affinity import Affinity
 from bayesmix.inference.collapsed.partition import (
     CLUSTERS,
-    SPARE,
     TOP,
     Partition,
     compact,
     is_full,
-    lanes_to,
     recount,
 )
 from bayesmix.priors.base import Law, update_alpha
@@ -135,19 +132,3 @@ def run(
                     partitions[stored, row] = p.labels[row]
                 stored += 1
     return work
-
-
-@entry_point
-def score_rows(state: Any, p: Partition, start: int, normalised: bool, out: Array, rng: Generator) -> None:
-    """out[i, slot] = the log predictive of row start + i in the slot, given all other labelled rows."""
-    state, high = by_reference(state), lanes_to(out.shape[1])
-    for position in range(len(out)):
-        row = start + position
-        own = np.int64(p.labels[row]) if row < len(p.labels) else np.int64(kernel.NOWHERE)
-        if normalised:
-            kernel.offer(state, row, p.tally[SPARE], rng)
-            kernel.density(state, row, own, high, p.scores)
-        else:
-            kernel.score(state, row, own, np.int64(0), high, p.scores)
-        for slot in range(out.shape[1]):
-            out[position, slot] = p.scores[slot]
