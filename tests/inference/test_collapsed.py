@@ -13,7 +13,7 @@ from scipy.special import betaln, logsumexp, softmax
 
 import bayesmix as bm
 from bayesmix.families import kernel
-from bayesmix.families.overdispersed.clusters import draw_tables
+from bayesmix.families.overdispersed.updates import draw_tables
 from bayesmix.inference.collapsed.sampler import CollapsedSampler, Seating
 from bayesmix.support.reference import by_reference
 
@@ -82,17 +82,21 @@ def test_long_rows_that_skip_some_offers_keep_the_posterior():
 
 
 @numba.njit
-def many_table_counts(alpha, customers, rng):
-    return np.array([draw_tables(alpha, customers, rng) for _ in range(40_000)])
+def many_table_counts(alpha, counts, times, rng):
+    return np.array([draw_tables(alpha, counts, times, rng) for _ in range(40_000)])
 
 
-@pytest.mark.parametrize(("alpha", "customers"), [(1e-300, 9), (0.2, 400), (1.7, 13), (3.0, 200), (50.0, 6)])
-def test_table_counts_follow_the_chinese_restaurant(alpha, customers):
-    expected = np.array([0.0, 1.0])
-    for seated in range(1, customers):
+@pytest.mark.parametrize(
+    ("alpha", "counts", "times"),
+    [(1e-300, [9], [2]), (0.2, [400], [1]), (3.0, [2, 13, 200], [1, 1, 1]), (1.7, [1, 3, 30], [5, 150, 20])],
+)
+def test_table_counts_follow_the_chinese_restaurant(alpha, counts, times):
+    expected = np.ones(1)
+    for seated in np.concatenate([np.arange(customers) for customers in np.repeat(counts, times)]):
         expected = np.convolve(expected, [seated / (alpha + seated), alpha / (alpha + seated)])
-    drawn = many_table_counts(alpha, float(customers), np.random.default_rng(0))
+    drawn = many_table_counts(alpha, np.array(counts, float), np.array(times, "f4"), np.random.default_rng(0))
     exact.assert_frequencies(drawn[None], expected)
+    exact.assert_mean(drawn[None] + 1e-9 * np.cos(np.arange(40_000)), expected @ np.arange(len(expected)))
 
 
 def test_explicit_parameters_pass_a_joint_distribution_test():

@@ -76,7 +76,8 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
     if data.width == 1 and data.tokeniser is None:
         return _gaussian(data, "one column has no proportions to model")
     rows = pilot(data)
-    rows = rows.take(spread_out(len(rows), max(len(rows) * _PILOT_ENTRIES // max(rows.counts.nnz, 1), 200)))
+    if rows.counts.nnz > _PILOT_ENTRIES:
+        rows = rows.take(spread_out(len(rows), max(len(rows) * _PILOT_ENTRIES // rows.counts.nnz, 200)))
     plain = Multinomial().resolve(data)
     rng = np.random.default_rng(0)
     k = math.ceil(2 * math.sqrt(len(rows)))

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import WordCounts, component_table, with_entries
-from bayesmix.families.overdispersed import clusters, proposals  # noqa: F401  (registers its operations)
+from bayesmix.families.overdispersed import clusters, proposals, updates  # noqa: F401  (they register operations)
 from bayesmix.families.overdispersed.algebra import PairAlgebra
 from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.support import checks

@@ -3,6 +3,8 @@
 A vector of parameters holds one for each word, then their total, then padding to whole lanes.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,50 +18,57 @@ from bayesmix.support.lanes import WIDTH
 
 
 class Bags(NamedTuple):
-    """A bag's entries are its counts of 1, its other counts, and its total; an empty row has none."""
+    """A row's entries are its counts of 1, its other counts, and its total; an empty row has none."""
 
     bounds: Array  # bags x (first entry, first past the counts of 1, end)
     words: Array  # a total's is the number of words
     counts: Array
     times: Array  # how many rows hold the entry; negative for a total
-    places: Array  # among the distinct pairs
 
 
-def bags_of(pairs: Pairs, n: int, width: int) -> Bags:
-    words, counts = (pairs.distinct[name][pairs.places] for name in ("word", "count"))
-    keys = 3 * pairs.rows + np.where(words < 0, 2, counts > 1)
-    order = np.argsort(keys, kind="stable")
-    order = order[counts[order] > 0]
-    bounds = np.searchsorted(keys[order], 3 * np.arange(n)[:, None] + [0, 1, 3])
-    entries = (np.where(words < 0, width, words), counts, np.where(words < 0, -1, 1), pairs.places)
-    kinds = (np.int32, float, np.float32, np.int32)
-    return Bags(
-        bounds,
-        *(
-            pad(each[order].astype(kind), len(order) + WIDTH)
-            for each, kind in zip(entries, kinds, strict=True)
-        ),
+class Pool(NamedTuple):
+    """Room to make one bag from many rows, with each distinct pair once and in sorted order."""
+
+    places: Array  # among the distinct pairs, of each entry of the rows
+    every: Bags  # of the distinct pairs
+    tally: Array
+    group: Bags
+
+
+def _bags(bounds: Any, words: Array, counts: Array, width: int) -> Bags:
+    is_total = words < 0
+    entries = (
+        np.where(is_total, width, words).astype("i4"),
+        counts.astype(float),
+        (1 - 2 * is_total).astype("f4"),
     )
+    return Bags(np.array(bounds, np.int64), *(pad(each, len(words) + WIDTH) for each in entries))
 
 
-def empty_group(rows: Bags, pairs: int) -> Bags:
-    return Bags(np.zeros((1, 3), np.int64), *(np.zeros(pairs + WIDTH, each.dtype) for each in rows[1:]))
+def bags_of(pairs: Pairs, n: int, width: int) -> tuple[Bags, Callable[[], Pool]]:
+    """The rows, and a function that makes room to pool them."""
+    words, counts = pairs.distinct["word"], pairs.distinct["count"]
+    keys = 3 * pairs.rows + np.where(words < 0, 2, counts > 1)[pairs.places]
+    order = np.argsort(keys, kind="stable")
+    order = order[counts[pairs.places[order]] > 0]
+    bounds, places = np.searchsorted(keys[order], 3 * np.arange(n)[:, None] + [0, 1, 3]), pairs.places[order]
+    rows, places = _bags(bounds, words[places], counts[places], width), places.astype(np.int32)
+    one_bag = functools.partial(_bags, [[0, 0, 0]], words, counts, width)
+    return rows, lambda: Pool(places, one_bag(), np.zeros(len(words), np.int32), one_bag())
 
 
 @compiled
-def pool(bags: Bags, rows: Array, group: Bags, tally: Array) -> None:
-    """Make the one bag of `group` from some rows, with each pair once. `tally` is zeros, and is left so."""
-    size = 0
+def fill(pool: Pool, bags: Bags, rows: Array) -> None:
+    """Make `pool.group` from some rows."""
     for row in rows:
         for entry in range(np.uint64(bags.bounds[row, 0]), np.uint64(bags.bounds[row, 2])):
-            place = np.uint32(bags.places[entry])
-            if tally[place] == 0:
-                group.words[size], group.counts[size] = bags.words[entry], bags.counts[entry]
-                group.places[size] = place
-                size += 1
-            tally[place] += np.int64(bags.times[entry])
-    for entry in range(size):
-        group.times[entry], tally[group.places[entry]] = tally[group.places[entry]], 0
+            pool.tally[np.uint32(pool.places[entry])] += 1
+    size, group, every = np.uint64(0), pool.group, pool.every
+    for place in range(np.uint64(len(pool.tally))):
+        if pool.tally[place]:
+            group.words[size], group.counts[size] = every.words[place], every.counts[place]
+            group.times[size], pool.tally[place] = pool.tally[place] * every.times[place], 0
+            size += np.uint64(1)
     group.bounds[0, 2] = size
 
 

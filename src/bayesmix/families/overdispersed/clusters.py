@@ -1,9 +1,4 @@
-"""The overdispersed family's state, and how rows and parameters move in it.
-
-Rows move by Neal's algorithm 8 with one auxiliary cluster. Parameters move by exact Gibbs steps on
-an augmentation: with q ~ Beta(total, length) for each row, and the number of tables that its counts
-fill in a Chinese restaurant, every parameter is conditionally Gamma.
-"""
+"""The overdispersed family's state, in which rows move by Neal's algorithm 8 with one auxiliary cluster."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +11,7 @@ from scipy import special
 from bayesmix.data.dataset import Dataset
 from bayesmix.families import kernel
 from bayesmix.families.overdispersed import bags
-from bayesmix.families.overdispersed.bags import Bags, log_likelihood, set_total
+from bayesmix.families.overdispersed.bags import Bags, Pool, log_likelihood, set_total
 from bayesmix.families.overdispersed.pairs import Pairs
 from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
@@ -39,12 +34,10 @@ class Clusters(NamedTuple):
     sampled: Array  # a view of those, without their totals
     sizes: Array
     offered: Array  # the slot on offer, and the total of its parameters that are not drawn yet
-    tables: Array  # slots x words
-    rates: Array
-    factors: Array
-    # For splits and merges.
-    group: Bags
-    tally: Array
+    # The rest is scratch.
+    by_slot: Array  # rows
+    ends: Array  # of each slot's rows in those
+    pool: Pool
     draft_masses: Array  # each side's parameters, times its rate
     draft_rates: Array
     proposed: Array  # for the first part, the second, and their union
@@ -55,7 +48,7 @@ class Clusters(NamedTuple):
 def factory(
     data: Dataset, pairs: Pairs, shape: float, rate: float, pooled: Array
 ) -> Callable[[int], Clusters]:
-    width, total, rows = data.width, pooled.sum(), bags.bags_of(pairs, *data.shape)
+    width, total, (rows, make_pool) = data.width, pooled.sum(), bags.bags_of(pairs, *data.shape)
     rate_a_row = np.mean(special.digamma(total + data.lengths) - special.digamma(total))
     draft_prior = float(_DRAFT_PRIOR_ROWS * rate_a_row + rate)
     vector = np.concatenate([pooled, [total], np.ones(-(width + 1) % WIDTH)])
@@ -69,11 +62,9 @@ def factory(
             *(rows, width, shape, rate, vector, draft_prior, alphas, alphas[:, :width]),
             sizes=np.zeros(capacity, np.int64),
             offered=np.array([-1.0, 0.0]),
-            tables=np.zeros((capacity, width)),
-            rates=np.zeros(capacity),
-            factors=np.zeros(capacity),
-            group=bags.empty_group(rows, len(pairs.distinct)),
-            tally=np.zeros(len(pairs.distinct), np.int64),
+            by_slot=np.zeros(len(data), np.int32),
+            ends=np.zeros(capacity, np.int64),
+            pool=make_pool(),
             draft_masses=draft_prior * vectors(2),
             draft_rates=np.full(2, draft_prior),
             proposed=vectors(3),
@@ -159,71 +150,6 @@ def _take_offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
 @kernel.relabel.register(Clusters)
 def _relabel(s: Clusters, source: int, target: int) -> None:
     bags.copy_vector(s.alphas[source], s.alphas[target])
-
-
-@compiled
-def draw_tables(alpha: float, customers: float, rng: Generator) -> int:
-    """Customer j + 1 opens a table with chance alpha / (alpha + j).
-
-    That is the chance of a point in [j, j + 1) under a Poisson process of rate log(1 + alpha / j),
-    so where it is small, the process is drawn by thinning.
-    """
-    tables, seated = 1, 1.0
-    while seated < min(customers, 4 * alpha + 2):
-        tables += rng.random() * (alpha + seated) < alpha
-        seated += 1
-    position = seated
-    while seated < customers:
-        position += rng.standard_exponential() * seated / alpha
-        reached = np.floor(position)
-        if not reached < customers:
-            break
-        level, seated = rng.random() / seated, reached
-        if level * (alpha + seated) < 1 or (
-            level * seated < 1 and level * alpha < math.log1p(alpha / seated)
-        ):
-            tables, seated, position = tables + 1, seated + 1, seated + 1
-    return tables
-
-
-@compiled
-def _rescale(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
-    """A Metropolis step on each cluster's total, which the augmentation moves slowly when it is large."""
-    for slot in range(len(sizes)):
-        if sizes[slot]:
-            log_factor = (2 * rng.random() - 1) * math.exp(2 * rng.random()) / math.sqrt(sizes[slot])
-            s.factors[slot] = factor = math.exp(log_factor)
-            s.rates[slot] = s.shape * s.width * log_factor - s.rate * s.alphas[slot, s.width] * (factor - 1)
-    for row, slot in enumerate(labels):
-        s.rates[slot] += log_likelihood(s.rows, row, s.alphas[slot], s.factors[slot])
-        s.rates[slot] -= log_likelihood(s.rows, row, s.alphas[slot], 1.0)
-    for slot in range(len(sizes)):
-        if sizes[slot] and math.log1p(-rng.random()) < s.rates[slot]:
-            for word in range(s.width + 1):
-                s.alphas[slot, word] *= s.factors[slot]
-        s.rates[slot] = 0.0
-
-
-@kernel.refresh.register(Clusters)
-def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
-    _rescale(s, labels, sizes, rng)
-    for row, slot in enumerate(labels):
-        start, middle, end = s.rows.bounds[row, 0], s.rows.bounds[row, 1], s.rows.bounds[row, 2]
-        if start < end:
-            total = s.alphas[slot, s.width]
-            odds = draw_gamma(s.rows.counts[end - 1], 1.0, rng) / draw_gamma(total + 1, 1.0, rng)
-            log_odds = math.log(odds) + rng.standard_exponential() / total
-            s.rates[slot] += max(log_odds, 0.0) + math.log1p(math.exp(-abs(log_odds)))  # -log q
-        for entry in range(start, end - 1):
-            word, count = s.rows.words[entry], s.rows.counts[entry]
-            s.tables[slot, word] += 1 if entry < middle else draw_tables(s.alphas[slot, word], count, rng)
-    for slot in range(len(sizes)):
-        if sizes[slot]:
-            for word in range(s.width):
-                s.alphas[slot, word] = draw_gamma(s.shape + s.tables[slot, word], s.rate + s.rates[slot], rng)
-                s.tables[slot, word] = 0.0
-            set_total(s.alphas[slot], s.width)
-            s.rates[slot] = 0.0
 
 
 @kernel.total_evidence.register(Clusters)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.families.overdispersed.bags import copy_vector, log_likelihood, pool, set_total, times_from
+from bayesmix.families.overdispersed.bags import copy_vector, fill, log_likelihood, set_total, times_from
 from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma, log_prior
 from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
@@ -44,8 +44,8 @@ def _clip(x: Any, least: float, most: float) -> Any:
 def _add_up_derivatives(s: Clusters) -> None:
     """The group's expected tables and curvatures at the mode so far, by word, with the prior's."""
     group, end, mode, curvatures, tables = (
-        s.group,
-        s.group.bounds[0, 2],
+        s.pool.group,
+        s.pool.group.bounds[0, 2],
         s.fitted[0],
         s.fitted[1],
         s.fitted[2],
@@ -101,7 +101,7 @@ def _weight(s: Clusters, rows: Array, alpha: Array, is_drawn: bool, rng: Generat
 
     q is a Gamma for each parameter, with the fitted mode and curvature in the log.
     """
-    pool(s.rows, rows, s.group, s.tally)
+    fill(s.pool, s.rows, rows)
     _fit(s)
     mode, shapes, log_q = s.fitted[0], s.fitted[1], lanes.splat(0.0)
     if is_drawn:
@@ -113,7 +113,7 @@ def _weight(s: Clusters, rows: Array, alpha: Array, is_drawn: bool, rng: Generat
         rate = shape / lanes.load(mode, low)
         density = shape * (lanes.log(rate) + lanes.log(value)) - rate * value - log_gamma(shape)
         log_q += density * lanes.first(s.width - low)
-    return log_likelihood(s.group, 0, alpha, 1.0) + log_prior(s, alpha) - lanes.total(log_q)
+    return log_likelihood(s.pool.group, 0, alpha, 1.0) + log_prior(s, alpha) - lanes.total(log_q)
 
 
 @kernel.merge_gain.register(Clusters)
@@ -129,7 +129,7 @@ def _merge_gain(
 @kernel.merge_cost.register(Clusters)
 def _merge_cost(s: Clusters, count: int) -> float:
     entries = count * len(s.rows.words) / len(s.rows.bounds)
-    return 300.0 * s.width + 4 * entries + 50 * min(entries, len(s.tally))
+    return 300.0 * s.width + 3 * (entries + len(s.pool.tally)) + 50 * min(entries, len(s.pool.tally))
 
 
 @kernel.settle.register(Clusters)

@@ -1,17 +1,21 @@
 """Which rows are alike, judged from the data alone, so that moves may use it and stay exact."""
 
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
+from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import unit_rows, with_entries
 from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.threads import map_threads, thread_count
 
 NEIGHBOURS = 8
 _VISITS_A_ROW, _VISITS = 4000, 60_000_000  # bounds on the search for them
+_MOST_ROWS_KEPT = 50_000
 
 
 class Lists(NamedTuple):
@@ -34,8 +38,19 @@ class Affinity(NamedTuple):
     neighbours: Lists  # of each row, symmetric, with the strengths of their bonds
 
 
-def affinity(counts: Any, n: int) -> Affinity:
-    """From sparse counts, or None for data without words."""
+_known: "weakref.WeakKeyDictionary[Dataset, Affinity]" = weakref.WeakKeyDictionary()
+
+
+def affinity(data: Dataset, counts: Any) -> Affinity:
+    """From the data's sparse word counts, or None. Fits of one data set share it, unless it is large."""
+    if counts is None or len(data) > _MOST_ROWS_KEPT:
+        return _from_counts(counts, len(data))
+    if data not in _known:
+        _known[data] = _from_counts(counts, len(data))
+    return _known[data]
+
+
+def _from_counts(counts: Any, n: int) -> Affinity:
     if counts is None:
         nothing = Lists.of(sparse.csr_array((n, 1)))
         return Affinity(nothing, nothing, nothing)
@@ -45,7 +60,16 @@ def affinity(counts: Any, n: int) -> Affinity:
     nearest = np.zeros((n, NEIGHBOURS), np.int32)
     similarity = np.zeros((n, NEIGHBOURS), np.float32)
     visits = min(_VISITS // n, _VISITS_A_ROW)
-    _find_nearest(words, holders, visits, np.zeros(n, np.float32), np.zeros(n, np.int32), nearest, similarity)
+    threads = min(thread_count(), 1 + n // 2000)
+
+    def search(part: int) -> None:
+        rows, scratch = (
+            (part * n // threads, (part + 1) * n // threads),
+            (np.zeros(n, "f4"), np.zeros(n + 1, "i4")),
+        )
+        _find_nearest(words, holders, rows, visits, *scratch, nearest, similarity)
+
+    list(map_threads(search, range(threads), threads))
     graph = sparse.csr_array((similarity.ravel(), nearest.ravel(), np.arange(n + 1) * NEIGHBOURS), (n, n))
     graph.sum_duplicates()
     graph = graph.maximum(graph.T).tocsr()
@@ -58,26 +82,32 @@ def affinity(counts: Any, n: int) -> Affinity:
 
 @entry_point
 def _find_nearest(
-    words: Lists, holders: Lists, visits: int, sums: Array, seen: Array, nearest: Array, similarity: Array
+    words: Lists,
+    holders: Lists,
+    rows: tuple[int, int],
+    visits: int,
+    sums: Array,
+    seen: Array,
+    nearest: Array,
+    similarity: Array,
 ) -> None:
     """Approximate nearest rows by cosine, visiting about `visits` holders of each row's words."""
-    for row in range(len(nearest)):
+    for row in range(*rows):
         found, start, end = 0, words.starts[row], words.starts[row + 1]
         for place in range(start, end):
             first = holders.starts[words.items[place]]
             last = holders.starts[words.items[place] + 1]
             window = min(last - first, 2 + visits // (end - start))
             first += (last - first - window) * row // len(nearest)
-            for holder in range(first, first + window):
-                other = holders.items[holder]
-                if sums[other] == 0:
-                    seen[found] = other
-                    found += 1
+            for holder in range(np.uint64(first), np.uint64(first + window)):
+                other = np.uint32(holders.items[holder])
+                seen[np.uint64(found)] = other
+                found += sums[other] == 0  # a branch here would be mispredicted half the time
                 sums[other] += max(words.values[place] * holders.values[holder], 1e-30)
         for other in seen[:found]:
             value, rank = sums[other], NEIGHBOURS - 1
             sums[other] = 0
-            if other != row and value > similarity[row, rank]:
+            if value > similarity[row, rank] and other != row:
                 while rank > 0 and value > similarity[row, rank - 1]:
                     similarity[row, rank] = similarity[row, rank - 1]
                     nearest[row, rank] = nearest[row, rank - 1]

@@ -19,6 +19,7 @@ from bayesmix.support.lanes import WIDTH
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
 #: Past this many rows the moves' scattered reads miss the cache, so their shares shrink.
 _CACHED_ROWS = 4000
+_SWEEPS_A_ROUND = 4
 
 
 class Seating:
@@ -58,7 +59,7 @@ class CollapsedSampler:
         family, n = model.family, len(data)
         shares = shares or (SHARES if family.is_conjugate else EXPLICIT_SHARES)
         self.seating = Seating(model, data, n)
-        self.alike = affinity(family.words(data) if any(shares) else None, n)
+        self.alike = affinity(data, family.words(data) if any(shares) else None)
         has_neighbours = len(self.alike.neighbours.items) > 0
         self.shares = np.array([shares[0], shares[1] * has_neighbours]) / math.sqrt(max(n / _CACHED_ROWS, 1))
         self.order = family.scan_order(data).astype(np.int32)[: n if scan else 0]
@@ -71,12 +72,19 @@ class CollapsedSampler:
         proposals = self.shares * math.sqrt(len(labels)) / 4
         return Position.of(labels, alpha, np.zeros((0, 0)), proposals, rng)
 
-    def labels_after(self, sweeps: int, labels: Array, rng: np.random.Generator) -> Array:
-        """Where a short run ends, for pilots and seeds."""
-        start = self.start(labels, quantile(self.seating.model.prior.hyperparameter()), rng)
-        reached = self.advance(id(rng), start, sweeps, np.zeros(0, bool)).position
-        del self.live[id(rng)]
-        return reached.labels
+    def labels_after(
+        self, sweeps: int, labels: Array, rng: np.random.Generator, least_gain: float = -math.inf
+    ) -> Array:
+        """A short run for pilots and seeds, which ends early if a round gains under `least_gain` a row."""
+        position = self.start(labels, quantile(self.seating.model.prior.hyperparameter()), rng)
+        chain, log_joint = id(rng), -math.inf  # seeds share a sampler among threads
+        for _ in range(sweeps // _SWEEPS_A_ROUND):
+            batch = self.advance(chain, position, _SWEEPS_A_ROUND - 1, np.zeros(1, bool))
+            position, before, log_joint = batch.position, log_joint, batch.trace[0, TRACED.index("lp")]
+            if log_joint - before < least_gain * len(labels):
+                break
+        del self.live[chain]
+        return position.labels
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         """The draws do not depend on the capacity, so a batch that outgrows it is simply run again."""

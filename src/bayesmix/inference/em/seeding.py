@@ -15,6 +15,7 @@ from bayesmix.priors.finite import Finite
 from bayesmix.support.arrays import Array
 
 _LLOYD_STEPS, _SEED_SWEEPS = 10, 20
+_LEAST_GAIN = 0.005  # in the log joint, for each row
 
 
 class Seeder:
@@ -38,7 +39,7 @@ class Seeder:
     def labels(self, rng: Generator) -> Array:
         labels = self._k_means(rng)
         if self.sampler is not None:
-            labels = self.sampler.labels_after(_SEED_SWEEPS, labels, rng)
+            labels = self.sampler.labels_after(_SEED_SWEEPS, labels, rng, _LEAST_GAIN)
         return largest_first(labels)
 
     def _distances(self, centres: Any) -> Array:
