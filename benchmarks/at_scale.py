@@ -1,5 +1,6 @@
 """Start-up, memory and large inputs, each in a process of its own."""
 
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -66,9 +67,9 @@ from common import *
 data, model, truth = bm.read({str(path)!r}), bm.Mixture(bm.Multinomial()), np.fromfile({str(labels)!r}, int)
 scan = dict(chains=1, init=truth, warmup=0, split_merge=False)
 bm.sample(model, data.take([0, 1]), draws=1).labels
-sweep = [timed(bm.sample, model, data, draws=draws, **scan)[0] for draws in (1, 4)]
+sweep = [timed(bm.sample, model, data, draws=draws, **scan)[0] for draws in (1, 1, 11)]
 fit, post = timed(bm.sample, model, data, chains=2, warmup=50, draws=50, seed=0)
-print((sweep[1] - sweep[0]) / 3, fit, timed(lambda: post.labels)[0], *post.draws["n_clusters"][:, -1])
+print((sweep[2] - sweep[1]) / 10, fit, timed(lambda: post.labels)[0], *post.draws["n_clusters"][:, -1])
 from bayesmix.results.base import agreement
 print(agreement(truth, post.labels)["NMI"])"""
             _, megabytes, (sweep, fit, summary, *counts, nmi) = fresh(code)
@@ -78,6 +79,38 @@ print(agreement(truth, post.labels)["NMI"])"""
             f"last K {counts[0]:.0f} and {counts[1]:.0f}; NMI {nmi:.3f}"
         )
         yield f"{n:,} documents, 2 x 100 sweeps", duration(fit + summary), outcome
+
+
+def tenfold():
+    """Memory is the peak above what the process held before it read the data."""
+    sweeps = "chains=2, warmup=10, draws=10, seed=0"
+    fits = {
+        "CRP": f"bm.sample(model, data, {sweeps}).labels",
+        "blocked": f"bm.sample(model, data, method='blocked', {sweeps}).labels",
+        "EM": "bm.fit_em(model, data, restarts=2, max_iter=20, tol=0, seed=0)",
+    }
+    for family, shape in ((bm.Multinomial(0.1), (5000, (5, 15))), (bm.Gaussian(), (4,))):
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{n}.pickle") for n in (200, 50_000, 500_000)]
+            for path in paths:
+                model = bm.Mixture(family, bm.Finite(20, 5.0))
+                path.write_bytes(pickle.dumps((model, model.simulate(int(path.stem), *shape, seed=0))))
+            for name, call in fits.items():
+                code = """
+from common import *
+import pickle, psutil
+def run(path):
+    model, data = pickle.loads(Path(path).read_bytes())
+    return timed(lambda: {})[0]
+run({!r})
+print(psutil.Process().memory_info().rss / 1024e3, run({!r}))"""
+                runs = [fresh(code.format(call, str(paths[0]), str(path))) for path in paths[1:]]
+                (small, less), (large, more) = ((seconds, peak - held) for _, peak, (held, seconds) in runs)
+                yield (
+                    f"{type(family).__name__}, {name}, K = 20, 500,000 rows",
+                    duration(large),
+                    f"{large / small:.1f} times the time and {more / less:.1f} times the memory of 50,000",
+                )
 
 
 def many_fits():
@@ -102,4 +135,4 @@ for fit in range(200):
 
 
 HEADER = ("job", "time", "outcome")
-JOBS = (start_up, news, million, many_fits)
+JOBS = (start_up, news, million, tenfold, many_fits)

@@ -122,3 +122,9 @@ def test_help_and_a_plain_fit_import_nothing_they_do_not_need():
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n[]\n"
     )
+
+
+def test_a_models_own_arguments_are_not_shown_as_flags(run):
+    status, _, err = run("fit counts.csv --family Multinomial(0.5,0.3) --trials 4")
+    assert status == 2
+    assert "--trials does not apply to Multinomial(concentration=0.5, power=0.3)" in err

@@ -8,7 +8,7 @@ from .experiments.comparison import Comparison as Comparison
 from .experiments.comparison import compare as compare
 from .experiments.curves import power_curve as power_curve
 from .experiments.curves import sensitivity as sensitivity
-from .experiments.study import Simulator as Simulator
+from .experiments.sources import Simulator as Simulator
 from .experiments.study import Study as Study
 from .families.base import Family as Family
 from .families.binomial import Binomial as Binomial

@@ -31,6 +31,12 @@ class _Estimator(BaseEstimator):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31))
 
+    def _options(self) -> dict[str, Any]:
+        """The parameters that the library's function takes under the same names."""
+        others = ("family", "prior", "n_components", "random_state")
+        options = {name: value for name, value in self.get_params(deep=False).items() if name not in others}
+        return options | {"seed": self._seed(), "progress": False}
+
 
 class _Clusterer(ClusterMixin, _Estimator):
     family: Family | None
@@ -86,15 +92,7 @@ class BayesianMixture(_Clusterer):
         self.draws, self.method, self.random_state = draws, method, random_state
 
     def _fit(self, model: Mixture, X: Any) -> Any:
-        options: dict[str, Any] = {
-            "chains": self.chains,
-            "warmup": self.warmup,
-            "draws": self.draws,
-            "method": self.method,
-        }
-        return sample(
-            model.replace(prior=self.prior or model.prior), X, seed=self._seed(), progress=False, **options
-        )
+        return sample(model.replace(prior=self.prior or model.prior), X, **self._options())
 
 
 class EMMixture(_Clusterer):
@@ -122,19 +120,7 @@ class EMMixture(_Clusterer):
         self.random_state = random_state
 
     def _fit(self, model: Mixture, X: Any) -> Any:
-        options: dict[str, Any] = {
-            "estimate": self.estimate,
-            "restarts": self.restarts,
-            "max_iter": self.max_iter,
-            "tol": self.tol,
-        }
-        fit = fit_em(
-            model.replace(prior=self.prior or Finite(self.n_components)),
-            X,
-            seed=self._seed(),
-            progress=False,
-            **options,
-        )
+        fit = fit_em(model.replace(prior=self.prior or Finite(self.n_components)), X, **self._options())
         self.n_iter_ = fit.n_iter
         return fit
 
@@ -169,18 +155,7 @@ class PLSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
         return X
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        options = {
-            name: value
-            for name, value in self.get_params().items()
-            if name not in ("n_components", "random_state")
-        }
-        self.result_ = fit_plsa(
-            copy.copy(self._rows(X, reset=True)),
-            self.n_components,
-            seed=self._seed(),
-            progress=False,
-            **options,
-        )
+        self.result_ = fit_plsa(copy.copy(self._rows(X, reset=True)), self.n_components, **self._options())
         self.components_, self.n_iter_ = self.result_.topic_words, len(self.result_.objective)
         self._n_features_out = self.n_components
         return self

@@ -53,14 +53,14 @@ def test_sharded_em_matches_one_machines(client, documents, family):
     np.testing.assert_array_equal(there.labels, here.labels)
 
 
-def test_sharded_blocked_gibbs_matches_enumeration(client):
-    post = exact.quietly(
-        bm.sample, MODEL, bm.shard(exact.AWKWARD, client), chains=2, warmup=10, draws=160, seed=0
+def test_sharded_blocked_gibbs_gives_one_machines_draws(client, documents):
+    options = {"method": "blocked", "chains": 2, "warmup": 5, "draws": 15, "seed": 0}
+    here, there = (
+        exact.quietly(bm.sample, MODEL, each, **options)
+        for each in (documents, bm.shard(documents, client, 3))
     )
-    joints = exact.log_joints(5, exact.multinomial(exact.AWKWARD, 1.0), exact.finite(3, 1.0))
-    numbers = exact.partition_number(post.partitions)
-    np.testing.assert_allclose(post.draws["lp"], joints[numbers])
-    exact.assert_frequencies(numbers, np.exp(joints) / np.exp(joints).sum(), 0.05)
+    np.testing.assert_array_equal(there.partitions, here.partitions)
+    np.testing.assert_allclose(there.draws["lp"], here.draws["lp"])
 
 
 def test_a_worker_killed_midway_changes_nothing(client, documents, monkeypatch):

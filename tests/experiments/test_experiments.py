@@ -1,10 +1,16 @@
+import importlib
+import signal
+import subprocess
+import sys
+import time
+
 import exact
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayesmix as bm
-from bayesmix.experiments import study as study_module
+from bayesmix.experiments import cells as cell_module
 
 SHORT = {"chains": 2, "warmup": 30, "draws": 60}
 
@@ -55,7 +61,7 @@ def make_study(source, draws=60):
 def test_a_study_resumes_and_never_answers_from_a_changed_input(documents, tmp_path, monkeypatch):
     frame = pd.DataFrame(documents.dense(), columns=documents.columns)
     fits = []
-    fit = study_module._fit_and_score
+    fit = cell_module._fit_and_score
     frame.to_csv(path := tmp_path / "data.csv", index=False)
     whole = make_study(path).run()
     assert whole.table.groupby("model").error.agg(lambda errors: (errors != "").mean()).to_dict() == {
@@ -69,7 +75,7 @@ def test_a_study_resumes_and_never_answers_from_a_changed_input(documents, tmp_p
             raise KeyboardInterrupt
         return fit(data, model, *rest)
 
-    monkeypatch.setattr(study_module, "_fit_and_score", counted)
+    monkeypatch.setattr(cell_module, "_fit_and_score", counted)
     with pytest.raises(KeyboardInterrupt):
         make_study(path).run(tmp_path / "cells")
     resumed = make_study(path).run(tmp_path / "cells")
@@ -90,3 +96,44 @@ def test_a_study_resumes_and_never_answers_from_a_changed_input(documents, tmp_p
     assert r"file\_1\%" in whole.to_latex()
     assert r"$\pm$" in whole.to_latex()
     assert whole.to_markdown().count("\n") == 2 + 6
+
+
+STUDY = """
+seeds = 30
+[data]
+known = { family = "Multinomial(0.2)", prior = "Finite(3, 10)", n = 60, features = 12 }
+[models]
+dp = { family = "multinomial" }
+[methods]
+gibbs = { chains = 2, warmup = 30, draws = 60 }
+em = { method = "em", k = [2, 3], restarts = 2 }
+"""
+
+
+def test_a_study_killed_midway_and_rerun_gives_the_uninterrupted_table(tmp_path):
+    (path := tmp_path / "study.toml").write_text(STUDY)
+    folder, study = tmp_path / "out/cells", bm.Study.from_toml(path)
+    with subprocess.Popen(
+        [sys.executable, "-m", "bayesmix", "run", path, "-q", "-o", folder.parent]
+    ) as process:
+        while len(list(folder.glob("*.json"))) < 5 and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    kept = {each: each.read_text() for each in folder.glob("*.json")}
+    assert process.returncode == -signal.SIGKILL
+    assert 5 <= len(kept) < 60
+    resumed, whole = (study.run(store).table.drop(columns="seconds") for store in (folder, None))
+    pd.testing.assert_frame_equal(resumed, whole, check_exact=True)
+    assert all(each.read_text() == text for each, text in kept.items())  # their times too, so none was rerun
+    assert len(list(folder.glob("*.json"))) == 60
+
+
+def test_a_cell_is_run_again_when_a_users_own_prior_is_edited(tmp_path, monkeypatch):
+    code = "import bayesmix as bm\nclass Mine(bm.DirichletProcess):\n    def join_offset(self): return {}\n"
+    monkeypatch.syspath_prepend(tmp_path)
+    for offset, files in ((0.0, 1), (0.0, 1), (-0.25, 2)):
+        (tmp_path / "my_prior.py").write_text(code.format(offset))
+        monkeypatch.delitem(sys.modules, "my_prior", raising=False)
+        model = bm.Mixture(bm.Multinomial(), importlib.import_module("my_prior").Mine())
+        result = bm.Study({"five": exact.FIVE}, {"mine": model}, {"gibbs": SHORT}, 1).run(tmp_path / "cells")
+        assert (result.table.error[0], len(list(tmp_path.glob("cells/*")))) == ("", files)

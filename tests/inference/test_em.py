@@ -117,3 +117,16 @@ def test_twins_objective_is_no_worse_than_the_stored_one(shared, twins):
     for k, stored in pd.read_csv(shared / "microbiome/Twins_ref_fit.csv", index_col=0).NLE.items():
         em = bm.fit_em(bm.Mixture(bm.OverdispersedMultinomial(), bm.Finite(k)), twins, seed=0)
         assert -em.objective[-1] <= stored + 0.001, k
+
+
+def test_laplace_evidence_under_a_prior_on_the_weights_is_close_to_quadrature():
+    counts = np.random.default_rng(0).binomial(
+        40, np.random.default_rng(1).beta([2] * 60 + [40] * 30, [40] * 60 + [3] * 30)
+    )
+    counts, family = np.c_[counts, 40 - counts], bm.OverdispersedMultinomial(2.0, 0.2)
+    em = bm.fit_em(bm.Mixture(family, bm.Finite(2, 3.0)), counts, seed=0)
+    evidence = exact.overdispersed(
+        counts, 2.0, 0.2
+    )  # the clusters are so far apart that one labelling counts
+    labels = special.betaln(63, 33) - special.betaln(3, 3)
+    assert -em.laplace == pytest.approx(evidence(range(60)) + evidence(range(60, 90)) + labels, abs=0.15)

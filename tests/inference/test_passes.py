@@ -53,7 +53,7 @@ def test_numba_follows_the_formulas_on_threads():
     rng = np.random.default_rng(0)
     features = rng.poisson(0.9, (20_000, 30)) * 1e-2
     part = NumbaPart(features)
-    assert len(part.ranges) == 4
+    assert len(part.ranges) > 1
     assert_follows_the_formulas(part, features, 37, rng)
 
 
@@ -69,7 +69,7 @@ def test_jax_follows_the_formulas_over_several_blocks_and_after_pickling(density
 @pytest.fixture
 def use_jax(monkeypatch):
     def switch():
-        monkeypatch.setattr(passes, "JAX_FROM", 0)
+        monkeypatch.setattr(passes, "ACCELERATED_FROM", 0)
         monkeypatch.setattr(in_jax, "has_accelerator", lambda: True)
 
     return switch

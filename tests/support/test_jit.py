@@ -2,7 +2,12 @@ import os
 import subprocess
 import sys
 
+import exact
+import numpy as np
 import pytest
+from numba.core import event
+
+import bayesmix as bm
 
 SCRIPT = """
 import numpy as np
@@ -21,3 +26,21 @@ def test_kernels_are_cached_where_that_is_possible_and_run_where_it_is_not(tmp_p
     ]
     assert [run.stdout for run in runs] == ["1.0\n"] * 2
     assert ["compiling" in run.stderr for run in runs] == notices
+
+
+@pytest.mark.parametrize(
+    "family", [bm.Multinomial(), bm.Binomial(3), bm.Gaussian(), bm.OverdispersedMultinomial()], ids=repr
+)
+def test_data_of_new_sizes_compiles_nothing(family):
+    def fit(n, width, k):
+        model = bm.Mixture(family, bm.Finite(k))
+        data = model.simulate(n, width, seed=n)
+        exact.quietly(bm.sample, model, data, chains=2, warmup=2, draws=8, seed=0).predict(data)
+        bm.fit_em(model, data, restarts=1, max_iter=3, seed=0).predict(data)
+
+    fit(40, 3, 2)
+    fit(300, 2 if isinstance(family, bm.Gaussian) else 900, 3)
+    with event.install_recorder("numba:compiler_lock") as recorder:  # held to load from the disk too
+        for n, width, k in np.random.default_rng(0).integers([1, 1, 1], [200, 24, 12], (12, 3)).tolist():
+            fit(n, width, k)
+    assert not recorder.buffer

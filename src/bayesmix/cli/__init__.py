@@ -9,6 +9,8 @@ from typing import Any
 
 from bayesmix.cli.arguments import parser
 
+_A_MODEL = r"\b[A-Z]\w+\((?:[^()]|\([^()]*\))*\)"  # its arguments are not flags
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, or 1 if a study's cell failed, 2 for a user's mistake, 130 after Ctrl-C."""
@@ -49,5 +51,7 @@ def _say(options: Any, level: str, message: Any) -> None:
             value, f"--{flag} {value.strip('[]')}".strip()
         )
 
-    text = re.sub(r"(?<![(\w])([a-z_]+)=(True|False|\[[^]]*\]|'[^']*'|\d+)?", as_flag, str(message))
+    text = re.sub(
+        rf"{_A_MODEL}|(?<![(\w])([a-z_]+)=(True|False|\[[^]]*\]|'[^']*'|\d+)?", as_flag, str(message)
+    )
     print(f"bayesmix: {level}: {printable(text)}", file=sys.stderr)

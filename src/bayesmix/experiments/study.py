@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import hashlib
 import inspect
-import json
+import itertools
 import os
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -15,32 +14,18 @@ import numpy as np
 
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
-from bayesmix.experiments import scoring
+from bayesmix.experiments import cells
+from bayesmix.experiments.sources import data_entry, model_entry
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
-from bayesmix.fitting.defaults import default_model
-from bayesmix.model import naming
-from bayesmix.model.mixture import Mixture
-from bayesmix.priors.finite import Finite
-from bayesmix.results.storage import fingerprint, package_versions
+from bayesmix.results.storage import fingerprint
 from bayesmix.support import checks
 from bayesmix.support.checks import InputError
 from bayesmix.support.cluster import hold
-from bayesmix.support.files import replacing
 from bayesmix.support.progress import reporting
 
 _METHODS = ("auto", "collapsed", "blocked", "auxiliary", "em")
-
-
-class Simulator:
-    """A data set drawn anew for each seed by `model.simulate(n, **options)`, so that its K is known."""
-
-    def __init__(self, model: Mixture, n: int, **options: Any) -> None:
-        self.model, self.n, self.options = model, n, options
-
-    def __call__(self, seed: int) -> Dataset:
-        return self.model.simulate(self.n, seed=seed, **self.options)
 
 
 @dataclasses.dataclass
@@ -100,46 +85,25 @@ class Study:
         try:
             settings = tomllib.loads(path.read_text("utf-8-sig"))
             settings["data"] = {
-                name: _source(each, path.parent) for name, each in settings.get("data", {}).items()
+                name: data_entry(each, path.parent) for name, each in settings.get("data", {}).items()
             }
             if "models" in settings:
                 settings["models"] = {
-                    name: _model(path.parent, **each) for name, each in settings["models"].items()
+                    name: model_entry(path.parent, **each) for name, each in settings["models"].items()
                 }
             return cls(**settings)
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(f"{path}: {error}") from error
 
-    def _cells(self) -> Iterator[tuple[dict[str, Any], Any, Any, dict[str, Any]]]:
-        """Each cell's names, its data (or the error in getting it), its model and its method."""
-        assert isinstance(self.seeds, list)
+    def _cells(self, seeds: list[int]) -> Iterator[tuple[dict[str, Any], Any, Any, dict[str, Any]]]:
+        """Each cell's names, its data (or the error in getting it), its model and its method's options."""
         for data_name, source in self.data.items():
-            fixed = (
-                None
-                if callable(source)
-                else _attempt(read if isinstance(source, str | os.PathLike) else as_dataset, source)
-            )
-            for seed in self.seeds:
-                data = (
-                    _attempt(lambda make, seed: as_dataset(make(seed)), source, seed)
-                    if fixed is None
-                    else fixed
-                )
-                for model_name, model in self.models.items():
-                    for method_name, options in self.methods.items():
-                        if model_name in options.get("models", self.models):
-                            names = {
-                                "data": data_name,
-                                "model": model_name,
-                                "method": method_name,
-                                "seed": seed,
-                            }
-                            yield (
-                                names,
-                                data,
-                                model,
-                                {key: each for key, each in options.items() if key != "models"},
-                            )
+            load = functools.lru_cache(1)(functools.partial(cells.attempt, _loaded, source))
+            for seed, model_name, method_name in itertools.product(seeds, self.models, self.methods):
+                options = dict(self.methods[method_name])
+                if model_name in options.pop("models", self.models):
+                    names = {"data": data_name, "model": model_name, "method": method_name, "seed": seed}
+                    yield names, load(seed if callable(source) else None), self.models[model_name], options
 
     def run(
         self, store: str | os.PathLike[str] | None = None, *, client: Any = None, progress: bool | None = None
@@ -155,127 +119,46 @@ class Study:
         running: dict[Any, tuple[dict[str, Any], Path | None]] = {}
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)
-        total = (
-            len(self.data)
-            * len(self.seeds)
-            * sum(len(each.get("models", self.models)) for each in self.methods.values())
-        )
+        pairs = sum(len(each.get("models", self.models)) for each in self.methods.values())
         digest = functools.lru_cache(1)(fingerprint)
         held = functools.lru_cache(1)(functools.partial(hold, client))
 
         def finish(row: dict[str, Any], path: Path | None, outcome: dict[str, Any]) -> None:
             row |= outcome
             if path is not None:
-                with replacing(path, overwrite=True) as temporary:
-                    temporary.write_text(json.dumps(outcome))
+                cells.store(path, outcome)
 
         def collect(most_running: int) -> None:
             import distributed
 
             while len(running) > most_running:
                 for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
-                    outcome = _attempt(future.result)
-                    row, path = running.pop(future)
-                    finish(row, path, _failure(outcome) if isinstance(outcome, Exception) else outcome)
+                    finish(*running.pop(future), cells.as_outcome(cells.attempt(future.result)))
 
         with reporting("cells", progress) as report:
-            for row, data, model, options in self._cells():
-                report(len(rows) - len(running), total)
+            for row, data, model, options in self._cells(self.seeds):
+                report(len(rows) - len(running), len(self.data) * len(self.seeds) * pairs)
                 rows.append(row)
                 if not isinstance(data, Exception) and callable(model):
-                    model = _attempt(lambda *both: model_and_rows(*both)[0], model, data)
+                    model = cells.attempt(lambda *both: model_and_rows(*both)[0], model, data)
                 if error := next((each for each in (data, model) if isinstance(each, Exception)), None):
-                    row |= _failure(error)
+                    row |= cells.as_outcome(error)
                     continue
                 arguments = (model, options, row["seed"], self.test_fraction)
-                path = (
-                    folder
-                    and folder / f"{fingerprint([digest(data), *arguments, _code_version()])[:32]}.json"
-                )
-                if stored := _stored(path):
+                path = folder and folder / cells.file_name(digest(data), *arguments)
+                if stored := path and cells.stored(path):
                     row |= stored
                 elif client is None:
-                    finish(row, path, _run_cell(data, *arguments))
+                    finish(row, path, cells.run(data, *arguments))
                 else:
-                    running[client.submit(_run_cell, held(data), *arguments, pure=False)] = row, path
+                    running[client.submit(cells.run, held(data), *arguments, pure=False)] = row, path
                     collect(2 * sum(client.nthreads().values()))
             if running:
                 collect(0)
         return StudyResult.of(rows)
 
 
-def _source(entry: Any, folder: Path) -> Any:
-    options = {"path": entry} if isinstance(entry, str) else dict(entry)
-    if "path" in options:
-        load = functools.cache(functools.partial(read, folder / options.pop("path"), **options))
-        return lambda seed: load()
-    model = _model(folder, options.pop("family"), options.pop("prior", "dp")) if "family" in options else None
-    if model is None:
-        raise InputError("each data set needs a path, or a family to simulate from")
-    if isinstance(options.get("length"), list) and len(options["length"]) == 2:
-        options["length"] = tuple(options["length"])
-    return Simulator(model, **options)
-
-
-def _model(
-    folder: Path, family: str | None = None, prior: str | None = None, program: str | None = None
-) -> Any:
-    if program is not None:
-        return naming.program_in(folder / program)
-    if family is None:
-        return None if prior is None else naming.parse_prior(prior)
-    return Mixture(naming.parse_family(family), naming.parse_prior(prior or "dp"))
-
-
-@functools.cache
-def _code_version() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(sources + repr(package_versions()).encode()).hexdigest()
-
-
-def _attempt(function: Any, *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except Exception as error:
-        return error
-
-
-def _failure(error: Exception) -> dict[str, Any]:
-    return {"error": f"{type(error).__name__}: {error}"}
-
-
-def _stored(path: Path | None) -> dict[str, Any] | None:
-    outcome = path and _attempt(lambda: json.loads(path.read_text()))
-    return outcome if isinstance(outcome, dict) and "error" not in outcome else None
-
-
-def _run_cell(data: Dataset, *arguments: Any) -> dict[str, Any]:
-    outcome = _attempt(_fit_and_score, data, *arguments)
-    return _failure(outcome) if isinstance(outcome, Exception) else outcome
-
-
-def _fit_and_score(
-    data: Dataset, model: Any, options: dict[str, Any], seed: int, test_fraction: float
-) -> dict[str, Any]:
-    stated = model if isinstance(model, Mixture) else default_model(data)
-    train, test = scoring.split_if_asked(stated, data, test_fraction, seed)
-    if not isinstance(model, Mixture):
-        stated = default_model(train) if model is None else default_model(train).replace(prior=model)
-    options = {**options, "seed": seed, "progress": False}
-    if options["method"] == "em":
-        _, grid, criterion = (options.pop(key, None) for key in ("method", "k", "criterion"))
-        with scoring.tabulating():
-            fits = [
-                fit_em(each, train, **options)
-                for each in ([stated.replace(prior=Finite(k)) for k in grid] if grid else [stated])
-            ]
-        fit: Any = min(fits, key=lambda each: getattr(each, criterion or "bic"))
-        fit.seconds = sum(each.seconds for each in fits)
-    else:
-        fit = scoring.sample_whole(stated, train, **options)
-    truth = {} if train.labels is None else {"true_clusters": len(set(train.labels.tolist()))}
-    return (
-        truth
-        | scoring.describe(fit)
-        | ({} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test)))
-    )
+def _loaded(source: Any, seed: int | None) -> Dataset:
+    if callable(source):
+        return as_dataset(source(seed))
+    return read(source) if isinstance(source, str | os.PathLike) else as_dataset(source)

@@ -1,1 +1,1 @@
-"""Component families, one file each."""
+"""Component families, one folder each."""

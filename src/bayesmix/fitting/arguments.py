@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.results.loading import load_even_if_empty
 from bayesmix.results.storage import fingerprint
-from bayesmix.support.checks import InputError, whole
+from bayesmix.support.checks import ConvergenceWarning, InputError, whole
 
 
 def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
@@ -42,6 +43,12 @@ def generators(seed: int, count: int) -> list[np.random.Generator]:
 def checked_lengths(chains: Any, warmup: Any, draws: Any) -> tuple[int, int | None, int | None]:
     warmup = None if warmup is None else whole("warmup", warmup, 0)
     return whole("chains", chains, most=1000), warmup, None if draws is None else whole("draws", draws)
+
+
+def warn_if_cut_short(converged: bool, max_iter: int, tol: float) -> None:
+    """A limit that the user chose is no surprise; the result says so either way."""
+    if not converged and tol > 0 and max_iter == 1000:
+        warnings.warn("EM has not converged in 1,000 iterations; raise max_iter", ConvergenceWarning, 3)
 
 
 def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tuple[str, Any]:

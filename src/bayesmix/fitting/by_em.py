@@ -1,12 +1,11 @@
 """`fit_em`."""
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
 
-from bayesmix.fitting.arguments import checked_seed, generators, model_and_rows
+from bayesmix.fitting.arguments import checked_seed, generators, model_and_rows, warn_if_cut_short
 from bayesmix.inference import engines
 from bayesmix.inference.em.restarts import Restarts
 from bayesmix.inference.shards import LocalRows
@@ -76,10 +75,7 @@ def fit_em(
         if not sized or labels.max() < len(sizes) - 1:
             break
         sticks = 2 * len(sizes)  # the truncation was ours to choose, and it was too small
-    if not best.converged and tol > 0 and max_iter == 1000:
-        warnings.warn(
-            "EM has not converged in 1,000 iterations; raise max_iter", checks.ConvergenceWarning, 2
-        )
+    warn_if_cut_short(best.converged, max_iter, tol)
     family, width = fitted.family, rows.pilot.width
     steps = [
         (weights, family.components(each, width), value)

@@ -3,11 +3,10 @@
 import math
 import os
 import time
-import warnings
 from typing import Any
 
 from bayesmix.data.dataset import as_dataset
-from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, resumable
+from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, resumable, warn_if_cut_short
 from bayesmix.inference.chains.driver import BUDGET, Run
 from bayesmix.priors.base import MOST_COMPONENTS
 from bayesmix.results.topics import LDAPosterior, PLSAFit
@@ -61,10 +60,7 @@ def fit_plsa(
             best = found if best is None or found.objective[-1] > best.objective[-1] else best
             traces.append(found.objective)
     assert best is not None
-    if not best.converged and tol > 0 and max_iter == 1000:
-        warnings.warn(
-            "EM has not converged in 1,000 iterations; raise max_iter", checks.ConvergenceWarning, 2
-        )
+    warn_if_cut_short(best.converged, max_iter, tol)
     order = (-(matrix.sum(axis=1) @ best.mixes)).argsort(kind="stable")
     return PLSAFit(
         data=data,

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammaln
 
 from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
@@ -82,8 +83,6 @@ class Prior(Declared):
 
     def log_partition(self, sizes: Array, alpha: float | None = None) -> float:
         """log p(partition) for clusters of the given sizes."""
-        from scipy.special import gammaln
-
         sizes, offset = sizes[sizes > 0], self.join_offset()
         alpha = hyperprior.quantile(self.hyperparameter()) if alpha is None else alpha
         factor = self.log_partition_factors(int(sizes.sum()), len(sizes), alpha)[-1]

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 from bayesmix.priors.base import Prior
 from bayesmix.priors.sticks import StickBreaking, claim_sticks
 from bayesmix.support import checks
@@ -28,7 +30,6 @@ class DirichletProcess(StickBreaking):
 
 def alpha_for(expected_clusters: float, n: int, discount: float = 0.0) -> float:
     """The alpha under which n rows fall into `expected_clusters` clusters on average."""
-    import numpy as np
     from scipy import optimize
 
     n, target = checks.whole("n", n, 2), checks.real("expected_clusters", expected_clusters)

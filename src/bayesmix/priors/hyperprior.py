@@ -89,10 +89,8 @@ _FORMS = {
         lambda p, low, high: low + p * (high - low),
     ),
 }
-_SMALLEST, _LARGEST = (
-    1e-280,
-    1e10,
-)  # beyond them doubles underflow, or log-gamma differences lose their digits
+# Beyond these, doubles underflow or log-gamma differences lose their digits.
+_SMALLEST, _LARGEST = 1e-280, 1e10
 
 
 def fixed_or_learned(what: str, value: Any, most_dimensions: int = 0) -> Any:

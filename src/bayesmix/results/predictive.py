@@ -144,8 +144,8 @@ class ComponentDraws:
     def given(self, draw: Draw, k: int, rng: np.random.Generator) -> Any:
         family, width = self.model.family_at(draw.concentration), self.data.width
         if family.is_conjugate:
-            statistics = self.source.statistics(draw.labels, k)
-            return family.components(family.algebra(width, None).draw(*statistics, Random(rng)), width)
+            stats, sizes = self.source.statistics(draw.labels, k)
+            return family.components(family.algebra(width, None).draw(stats, sizes, Random(rng)), width)
         arrays = self.source.allocate(self.source.capacity_for(k, k), draw.alpha)
         self.source.load(arrays, draw.labels, np.zeros((0, 0)), rng)
         return arrays[0].sampled[:k]

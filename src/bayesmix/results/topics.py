@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesmix.data.dataset import Dataset, match_features, spread_out
 from bayesmix.families.base import with_entries
@@ -87,8 +88,6 @@ class TopicResult(Result):
         return with_entries(matrix, matrix.data * np.log(chances)).sum(axis=1)
 
     def _summary(self, title: str, facts: dict[str, Any], notes: list[str], **tables: Any) -> Summary:
-        import pandas as pd
-
         facts = {
             "model": f"{self.k} topics, alpha={self.alpha:g}, concentration={self.concentration:g}",
             "data": f"{len(self.data):,} documents x {self.data.width:,} words",

@@ -18,6 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 from bayesmix.support.arrays import Array
 
 WIDTH = 8
+_SPARE_BYTES = 192
 # For m within a factor of sqrt(2) of 1, log(m) = r * this series in r^2, where r = (m - 1) / (m + 1).
 _ATANH_SERIES, _ROOT_HALF_BITS = [2 / (2 * order + 1) for order in range(10)], 0x3FE6A09E667F3BCD
 _INT32 = ir.IntType(32)
@@ -52,13 +53,22 @@ def unrolled(slots: int) -> tuple[int, ...]:
 
 def _aligned(make: Callable[..., Array], shape: Any, dtype: Any) -> Array:
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    raw = make(size + 64, np.uint8)
+    raw = make(size + _SPARE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
 def zeros(shape: Any, dtype: Any = float) -> Array:
-    """An array that starts on a cache line. NumPy's need not, and lanes that straddle two are slow."""
+    """An array on cache lines of its own.
+
+    Lanes that straddle two lines are slow, and so are threads that write to one.
+    """
     return _aligned(np.zeros, shape, dtype)
+
+
+def full(shape: Any, value: Any, dtype: Any = float) -> Array:
+    array = _aligned(np.empty, shape, dtype)
+    array[...] = value
+    return array
 
 
 def empty(shape: Any, dtype: Any = float) -> Array:
@@ -76,7 +86,10 @@ def copy(array: Array, dtype: Any = float) -> Array:
 def widened(table: Array) -> Array:
     """A table with whole lanes a row: the one made here that it was cut from, or else a copy."""
     shape, raw = (len(table), padded(table.shape[1])), table.base
-    is_ours = isinstance(raw, np.ndarray) and (raw.dtype, raw.size) == (np.uint8, 8 * math.prod(shape) + 64)
+    is_ours = isinstance(raw, np.ndarray) and (raw.dtype, raw.size) == (
+        np.uint8,
+        8 * math.prod(shape) + _SPARE_BYTES,
+    )
     if is_ours and table.strides == (8 * shape[1], 8):
         return np.lib.stride_tricks.as_strided(table, shape)
     return copy(table)

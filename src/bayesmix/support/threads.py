@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix.support.arrays import Array
 from bayesmix.support.checks import whole
 
 _LEAST_ENTRIES, _ENTRIES_A_COLUMN, _MOST_STRETCHES = 50_000, 16, 16
@@ -32,12 +33,13 @@ def map_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: i
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def stretches(matrix: Any) -> list[tuple[int, int]]:
-    """Ranges of a CSR array's rows, each with enough entries to outweigh a table of sums by column.
+def stretches(starts: Array, width: int) -> list[tuple[int, int]]:
+    """Ranges of the rows that begin at `starts`, each with enough entries to outweigh its sums by column.
 
     They follow the data, not the threads, so that sums are always taken in one order.
     """
-    most = matrix.nnz / max(_ENTRIES_A_COLUMN * matrix.shape[1], _LEAST_ENTRIES)
+    entries = int(starts[-1])
+    most = entries / max(_ENTRIES_A_COLUMN * width, _LEAST_ENTRIES)
     count = 1 << int(math.log2(min(max(most, 1), _MOST_STRETCHES)))
-    cuts = np.searchsorted(matrix.indptr, np.arange(1, count) * matrix.nnz // count).tolist()
-    return list(itertools.pairwise([0, *cuts, matrix.shape[0]]))
+    cuts = np.searchsorted(starts, np.arange(1, count) * entries // count).tolist()
+    return list(itertools.pairwise([0, *cuts, len(starts) - 1]))

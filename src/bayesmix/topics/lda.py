@@ -11,7 +11,7 @@ from bayesmix.inference.chains.chain import TRACED, Batch, Position
 from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
 from bayesmix.support.checks import fits_in_memory
-from bayesmix.support.jit import entry_point, inlined
+from bayesmix.support.jit import entry_point
 from bayesmix.support.lanes import WIDTH
 
 _AHEAD = 6  # tokens by which a word's counts are fetched early
@@ -28,71 +28,66 @@ class _Counts(NamedTuple):
     by_word: Array  # words x topics
     totals: Array
     mix: Array  # the current document's counts
-    factors: Array  # the weight but for the word's part: as it is, with a token fewer, and with one more
+    factors: Array  # each topic's weight but for the word's part
+    fewer: Array  # the same with a token fewer
     sums: Array  # of the weights down each lane; then across the lanes
 
 
-@inlined
-def _factor(c: _Counts, topic: int, more: float) -> float:
-    at = np.uint64(topic)
-    return (c.mix[at] + (c.alpha + more)) / (c.totals[at] + (c.concentration * len(c.by_word) + more))
-
-
-@inlined
-def _other_topic(c: _Counts, slots: int, across: Any, old: int, old_weight: float, threshold: float) -> int:
-    """Find the lane, then the topic within it, so that only one running sum is needed."""
-    lanes.store(c.sums, slots + WIDTH, across)
-    lane = min(lanes.count_at_most(across, threshold), WIDTH - 1)
-    threshold, new = threshold - c.sums[np.uint64(slots + WIDTH - 1 + lane)], lane
-    for low in range(0, slots - WIDTH, WIDTH):
-        topic = low + lane
-        is_past_old = (topic >= old) & (lane == old & (WIDTH - 1))
-        new += WIDTH * (c.sums[np.uint64(topic)] - old_weight * is_past_old <= threshold)
-    return new
-
-
 @entry_point
-def _sweep(c: _Counts, groups: tuple[int, ...], rng: Generator) -> float:
-    """Returns the documents' part of the log joint.
+def _sweep(c: _Counts, groups: tuple[int, ...], bits: Array) -> float:
+    """Takes 32 random bits a token, and returns the documents' part of the log joint.
 
-    A token's own topic is tried first, and nothing is written if it stays.
+    A token's own topic is tried first, and nothing is written if it stays. Another is found by its
+    lane, then by its place within that, so that only one running sum is needed.
     """
-    slots, log_joint = WIDTH * len(groups) if len(groups) else len(c.totals), 0.0
-    for document in range(len(c.starts) - 1):
-        start, end = np.uint64(c.starts[document]), np.uint64(c.starts[document + 1])
+    starts, words, k, alpha, beta, document_terms, topics, by_word, totals, mix, factors, fewer, sums = c
+    slots, all_betas, log_joint = (
+        WIDTH * len(groups) if len(groups) else len(totals),
+        beta * len(by_word),
+        0.0,
+    )
+    for document in range(len(starts) - 1):
+        start, end = np.uint64(starts[document]), np.uint64(starts[document + 1])
         for token in range(start, end):
-            c.mix[np.uint32(c.topics[token])] += 1.0
-        for topic in range(c.k):
-            for row, more in enumerate((0.0, -1.0, 1.0)):
-                c.factors[row, topic] = _factor(c, topic, more)
+            mix[np.uint32(topics[token])] += 1.0
+        for topic in range(k):
+            factors[topic] = (mix[topic] + alpha) / (totals[topic] + all_betas)
+            fewer[topic] = (mix[topic] - 1 + alpha) / (totals[topic] - 1 + all_betas)
         for token in range(start, end):
-            uniform, word, old = rng.random(), np.uint32(c.words[token]), np.uint32(c.topics[token])
-            coming = c.words[token + np.uint64(_AHEAD)] * slots
+            word, old = np.uint32(words[token]), np.uint32(topics[token])
             for low in range(0, slots, 2 * WIDTH):
-                lanes.prefetch(c.by_word, coming + low)
-            by_lane = lanes.splat(0.0)
+                lanes.prefetch(by_word, words[token + np.uint64(_AHEAD)] * slots + low)
+            held = by_word[word, old]
+            counted, staying = (held + beta) * factors[old], (held - 1 + beta) * fewer[old]
+            by_lane = 0.0 - counted * lanes.unit(old & (WIDTH - 1))
             for low in range(0, slots, WIDTH):
-                of_word = lanes.load(c.by_word, np.int64(word) * slots + low) + c.concentration
-                by_lane += of_word * lanes.load(c.factors, low)
-                lanes.store(c.sums, low, by_lane)
-            held = c.by_word[word, old] + c.concentration
-            counted, staying = held * c.factors[0, old], (held - 1) * c.factors[1, old]
-            across = lanes.running_sum(by_lane - counted * lanes.unit(old & (WIDTH - 1)))
-            threshold = uniform * (lanes.last(across) + staying) - staying
-            new = np.uint32(_other_topic(c, slots, across, old, counted, threshold))
-            if threshold >= 0 and new < c.k:  # rounding alone can reach the padding
-                c.topics[token] = new
-                for moved, sign, ahead, behind in ((old, -1, 1, 2), (new, 1, 2, 1)):
-                    # The next token waits for no division.
-                    c.factors[behind, moved] = c.factors[0, moved]
-                    c.factors[0, moved] = c.factors[ahead, moved]
-                    c.mix[moved] += sign
-                    c.totals[moved] += sign
-                    c.by_word[word, moved] += sign
-                    c.factors[ahead, moved] = _factor(c, moved, 1.0 * sign)
-        for topic in range(c.k):
-            log_joint += c.document_terms[np.uint64(c.mix[topic])]
-            c.mix[topic] = 0.0
+                by_lane += (lanes.load(by_word, np.int64(word) * slots + low) + beta) * lanes.load(
+                    factors, low
+                )
+                lanes.store(sums, low, by_lane)
+            across = lanes.running_sum(by_lane)
+            threshold = (bits[token] + 0.5) * 2.0**-32 * (lanes.last(across) + staying) - staying
+            if slots > 4 * WIDTH and threshold < 0:  # a shorter search is cheaper made before the branch
+                continue
+            lanes.store(sums, slots + WIDTH, across)
+            found = lane = min(lanes.count_at_most(across, threshold), WIDTH - 1)
+            rest = threshold - sums[np.uint64(slots + WIDTH - 1 + lane)]
+            for low in range(0, slots - WIDTH, WIDTH):
+                is_before_old = (low + lane < old) & (lane == old & (WIDTH - 1))
+                found += WIDTH * (sums[np.uint64(low + lane)] + counted * is_before_old <= rest)
+            if threshold >= 0 and found < k:  # rounding alone can reach the padding
+                topics[token] = new = np.uint32(found)
+                mix[old], totals[old], by_word[word, old] = mix[old] - 1, totals[old] - 1, held - 1
+                factors[old], fewer[old] = fewer[old], (mix[old] - 1 + alpha) / (totals[old] - 1 + all_betas)
+                mix[new], totals[new], by_word[word, new] = (
+                    mix[new] + 1,
+                    totals[new] + 1,
+                    by_word[word, new] + 1,
+                )
+                factors[new], fewer[new] = (mix[new] + alpha) / (totals[new] + all_betas), factors[new]
+        for topic in range(k):
+            log_joint += document_terms[np.uint64(mix[topic])]
+            mix[topic] = 0.0
     return log_joint
 
 
@@ -127,13 +122,14 @@ class LDASampler:
         if left_at != position.rng:
             by_word = np.bincount(self.words.astype(np.int64) * slots + topics, minlength=self.width * slots)
             by_word = lanes.copy(by_word.reshape(-1, slots), np.int32)
-        scratch = (np.zeros(slots), lanes.zeros((3, slots)), lanes.zeros(slots + 2 * WIDTH))
+        scratch = (*lanes.zeros((3, slots)), lanes.zeros(slots + 2 * WIDTH))
         counts = _Counts(*self.fixed, topics, by_word, by_word.sum(axis=0, dtype=float), *scratch)
         trace = np.full((len(kept), len(TRACED)), math.nan)
         partitions = []
         prior_total = self.concentration * self.width
         for draw in range(-warmup, len(kept)):
-            log_joint = _sweep(counts, lanes.unrolled(slots), rng) + self.constant
+            bits = rng.bit_generator.random_raw(len(topics) // 2 + 1).view(np.uint32)
+            log_joint = _sweep(counts, lanes.unrolled(slots), bits) + self.constant
             if draw >= 0:
                 totals = counts.totals[counts.totals > 0]
                 log_joint += self.word_terms[by_word].sum() - np.sum(

@@ -108,7 +108,7 @@ def run(
     mixes, topics = lanes.copy(mixes), lanes.copy(words.T)
     # A trace of prior keeps probabilities out of the subnormal range, where arithmetic is slow.
     mix_prior, word_prior = (pad(np.full(k, max(prior, 1e-120)), slots) for prior in priors)
-    ranges = stretches(matrix)
+    ranges = stretches(matrix.indptr, width)
     shards = len(ranges)
     sums = lanes.zeros((shards, 0 if fold_in else width, slots))
     chances = np.ones((shards, np.diff(matrix.indptr).max() + WIDTH))

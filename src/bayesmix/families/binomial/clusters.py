@@ -43,12 +43,12 @@ def factory(data: Dataset, a: float, b: float) -> Callable[[int], _Coins]:
     fixed = (*rows, a, b, float(betaln(a, b)), max(int(290 / max(span, 1)), 1))
     return lambda capacity: _Coins(
         *fixed,
-        sampled=np.zeros((1, 1)),
+        sampled=lanes.zeros((1, 1)),
         by_slot=lanes.zeros((capacity, lanes.padded(data.width))),
         by_column=lanes.zeros((data.width, capacity)),
         tosses=lanes.zeros(capacity),
         all_failing=lanes.zeros((2, capacity)),
-        cached_trials=np.full((2, capacity), -1.0),
+        cached_trials=lanes.full((2, capacity), -1.0),
     )
 
 

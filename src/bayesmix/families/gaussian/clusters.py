@@ -51,15 +51,15 @@ def factory(kind: str, rows: Array, prior: Conjugate, size_terms: Array) -> Call
     fixed = (_KINDS.index(kind), rows, prior.mean, prior.precision, prior.dof, step, scale, size_terms)
     return lambda capacity: _Clusters(
         *fixed,
-        sampled=np.zeros((1, 1)),
-        sizes=np.zeros(capacity, np.int64),
-        sums=np.zeros((capacity, d)),
-        products=np.zeros((capacity, len(scale))),
-        is_stale=np.ones(capacity, np.bool_),
+        sampled=lanes.zeros((1, 1)),
+        sizes=lanes.zeros(capacity, np.int64),
+        sums=lanes.zeros((capacity, d)),
+        products=lanes.zeros((capacity, len(scale))),
+        is_stale=lanes.full(capacity, True, np.bool_),
         centres=lanes.zeros((d, capacity)),
         whitening=lanes.zeros((len(scale), capacity)),
         student=lanes.zeros((4, capacity)),
-        factor=np.zeros(len(scale)),
+        factor=lanes.zeros(len(scale)),
         gaps=lanes.zeros(d * WIDTH),
     )
 

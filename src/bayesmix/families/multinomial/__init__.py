@@ -15,7 +15,7 @@ from bayesmix.families.base import (
     unit_rows,
     with_entries,
 )
-from bayesmix.families.multinomial import clusters
+from bayesmix.families.multinomial import clusters, proposals  # noqa: F401  (it registers operations)
 from bayesmix.families.multinomial.algebra import WordAlgebra
 from bayesmix.families.multinomial.concentration import draw_for_table
 from bayesmix.priors import hyperprior
@@ -68,7 +68,7 @@ class Multinomial(WordCounts):
         return unit_rows(with_entries(counts, np.sqrt(counts.data) * rarity[counts.indices]))
 
     def scan_order(self, data: Dataset) -> Array:
-        return np.argsort(data.lengths, kind="stable")  # rows of one length share `length_terms`
+        return clusters.scan_order(data)
 
     def costs(self, data: Dataset) -> tuple[float, float, float]:
         entries = data.counts.nnz / len(data)

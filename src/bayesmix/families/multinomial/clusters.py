@@ -25,14 +25,15 @@ TABLE_LIMIT = 1 << 16  # log-gamma is tabulated below this count, and computed a
 _LISTS_FROM, _MOST_LISTED_ROWS = 200, 2000  # slots; rows that hold the word
 
 
-class _Bags(NamedTuple):
+class Bags(NamedTuple):
     bounds: Array  # bags x (first entry, first entry with a count above 1, end, total count)
     words: Array
     counts: Array
 
 
-class _Clusters(NamedTuple):
-    rows: _Bags
+class Clusters(NamedTuple):
+    rows: Bags
+    later: Array  # for each row, one that is scanned a little later
     power: float
     concentration_prior: Array
     word_totals: Array
@@ -47,42 +48,55 @@ class _Clusters(NamedTuple):
     length_terms: Array  # the score's denominator in each slot, for rows of one length
     cached: Array  # that length, and the slots for which it is filled in
     draft: Array  # (words + 1) x 2, with the totals last
-    group: _Bags
+    group: Bags
     tally: Array
     offsets: Array  # into `gains`, of the words being scored
     lists: Array  # words x (start, length) in `holders`; the length is -1 for a word without a list
     holders: Array  # (slot, count) for each slot that holds the word
 
 
-def factory(data: Dataset, by_word: Array, concentration: Any, power: float) -> Callable[[int], _Clusters]:
+def factory(data: Dataset, by_word: Array, concentration: Any, power: float) -> Callable[[int], Clusters]:
     counts, width = data.counts, data.width
     largest = int(counts.sum(axis=0).max())
     count_type = np.int32 if largest < 2**30 else np.int64
-    row_of = np.repeat(np.arange(len(data), dtype=np.int64), np.diff(counts.indptr))
-    singles_first = np.argsort(2 * row_of + (counts.data > 1), kind="stable")
-    singles = np.bincount(row_of[counts.data == 1], minlength=len(data))
-    bounds = np.stack([counts.indptr[:-1], counts.indptr[:-1] + singles, counts.indptr[1:], data.lengths], 1)
-    rows = _Bags(bounds.astype(np.int64), counts.indices[singles_first], counts.data[singles_first])
     table_size = 0 if np.ndim(concentration) else min(2 * largest + 2, TABLE_LIMIT)
-    fixed = (rows, power, hyperprior.terms(concentration), counts.sum(axis=0))
-    return lambda capacity: _Clusters(
+    fixed = (*_in_scan_order(data), power, hyperprior.terms(concentration), counts.sum(axis=0))
+    return lambda capacity: Clusters(
         *fixed,
         concentration=by_word.copy(),
-        prior_total=np.zeros(1),
-        sampled=np.full((1, 1), by_word[0]),
-        word_table=np.zeros(table_size),
-        total_table=np.zeros(min(2 * int(data.lengths.sum()) + 2, TABLE_LIMIT)),
+        prior_total=lanes.zeros(1),
+        sampled=lanes.full((1, 1), by_word[0]),
+        word_table=lanes.zeros(table_size),
+        total_table=lanes.zeros(min(2 * int(data.lengths.sum()) + 2, TABLE_LIMIT)),
         counts=lanes.zeros((width, capacity), count_type),
         gains=lanes.zeros((width, capacity), np.float32),
-        totals=np.zeros(capacity, np.int64),
+        totals=lanes.zeros(capacity, np.int64),
         length_terms=lanes.zeros(capacity),
-        cached=np.array([-1, 0]),
-        draft=np.zeros((width + 1, 2), np.int64),
-        group=_Bags(np.zeros((1, 4), np.int64), np.zeros(width, np.int32), np.zeros(width, np.int64)),
-        tally=np.zeros(max(width, table_size), np.int64),
-        offsets=np.zeros(width, np.int64),
+        cached=lanes.full(2, [-1, 0], np.int64),
+        draft=lanes.zeros((width + 1, 2), np.int64),
+        group=Bags(lanes.zeros((1, 4), np.int64), lanes.zeros(width, np.int32), lanes.zeros(width, np.int64)),
+        tally=lanes.zeros(max(width, table_size), np.int64),
+        offsets=lanes.zeros(width, np.int64),
         **_empty_lists(np.bincount(counts.indices, minlength=width), capacity, count_type),
     )
+
+
+def scan_order(data: Dataset) -> Array:
+    return np.argsort(data.lengths, kind="stable")  # rows of one length share `length_terms`
+
+
+def _in_scan_order(data: Dataset) -> tuple[Bags, Array]:
+    """The rows, with their entries laid out so that a scan reads straight through them; and `later`."""
+    order = scan_order(data)
+    counts, place = data.counts[order], np.argsort(order)
+    row_of = np.repeat(np.arange(len(data), dtype=np.int64), np.diff(counts.indptr))
+    singles_first = np.argsort(2 * row_of + (counts.data > 1), kind="stable")
+    starts, singles = counts.indptr[:-1], np.bincount(row_of[counts.data == 1], minlength=len(data))
+    bounds = np.stack([starts, starts + singles, counts.indptr[1:], data.lengths[order]], 1)[place]
+    rows = Bags(
+        bounds.astype(np.int64), counts.indices[singles_first].astype("i4"), counts.data[singles_first]
+    )
+    return rows, np.roll(order, -4)[place].astype(np.int32)
 
 
 def _empty_lists(holding_rows: Array, capacity: int, count_type: Any) -> dict[str, Array]:
@@ -93,52 +107,50 @@ def _empty_lists(holding_rows: Array, capacity: int, count_type: Any) -> dict[st
 
 
 @inlined
-def _word_term(s: _Clusters, word: int, held: int, more: int) -> float:
+def word_term(s: Clusters, word: int, held: int, more: int) -> float:
     if held + more < len(s.word_table):
         return s.word_table[np.uint64(held + more)] - s.word_table[np.uint64(held)]
     return log_gamma_step(s.concentration[word] + s.power * held, s.power * more)
 
 
 @inlined
-def _total_term(s: _Clusters, held: int, more: int) -> float:
+def total_term(s: Clusters, held: int, more: int) -> float:
     if held + more < len(s.total_table):
         return s.total_table[np.uint64(held + more)] - s.total_table[np.uint64(held)]
     return log_gamma_step(s.prior_total[0] + s.power * held, s.power * more)
 
 
 @inlined
-def _predictive(s: _Clusters, bags: _Bags, bag: int, slot: int, is_inside: int) -> float:
+def predictive(s: Clusters, bags: Bags, bag: int, slot: int, is_inside: int) -> float:
     length = bags.bounds[bag, 3]
-    value = -_total_term(s, s.totals[slot] - is_inside * length, length)
+    value = -total_term(s, s.totals[slot] - is_inside * length, length)
     for entry in range(np.uint64(bags.bounds[bag, 0]), np.uint64(bags.bounds[bag, 2])):
         word, count = np.uint32(bags.words[entry]), bags.counts[entry]
-        value += _word_term(s, word, s.counts[word, np.uint64(slot)] - is_inside * count, count)
+        value += word_term(s, word, s.counts[word, np.uint64(slot)] - is_inside * count, count)
     return value
 
 
 @inlined
-def _is_listed(s: _Clusters, word: int, high: int) -> bool:
+def _is_listed(s: Clusters, word: int, high: int) -> bool:
     return high >= _LISTS_FROM and 0 <= 4 * s.lists[np.uint64(word), 1] < high
 
 
 @compiled
-def _add_listed(s: _Clusters, bags: _Bags, bag: int, high: int, out: Array) -> None:
+def _add_listed(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> None:
     everywhere = 0.0
     for entry in range(bags.bounds[bag, 0], bags.bounds[bag, 2]):
         word, count = bags.words[entry], bags.counts[entry]
         if _is_listed(s, word, high):
-            absent, first = _word_term(s, word, 0, count), np.uint64(s.lists[word, 0])
+            absent, first = word_term(s, word, 0, count), np.uint64(s.lists[word, 0])
             everywhere += absent
             for place in range(first, first + np.uint64(s.lists[word, 1])):
-                out[np.uint32(s.holders[place, 0])] += (
-                    _word_term(s, word, s.holders[place, 1], count) - absent
-                )
+                out[np.uint32(s.holders[place, 0])] += word_term(s, word, s.holders[place, 1], count) - absent
     for low in range(0, high, WIDTH):
         lanes.store(out, low, lanes.load(out, low) + everywhere)
 
 
 @compiled
-def _list(s: _Clusters, word: int, slot: int) -> None:
+def _list(s: Clusters, word: int, slot: int) -> None:
     """Bring a word's list in line with its count in one slot."""
     place, end = s.lists[word, 0], s.lists[word, 0] + s.lists[word, 1]
     while place < end and s.holders[place, 0] != slot:
@@ -152,13 +164,13 @@ def _list(s: _Clusters, word: int, slot: int) -> None:
 
 
 @compiled
-def _score_bag(s: _Clusters, bags: _Bags, bag: int, own: int, high: int, out: Array) -> None:
+def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array) -> None:
     start, middle = np.uint64(bags.bounds[bag, 0]), np.uint64(bags.bounds[bag, 1])
     length, capacity = bags.bounds[bag, 3], s.counts.shape[1]
     if s.cached[0] != length or s.cached[1] < high:
         s.cached[0], s.cached[1] = length, high
         for slot in range(high):
-            s.length_terms[slot] = -_total_term(s, s.totals[slot], length)
+            s.length_terms[slot] = -total_term(s, s.totals[slot], length)
     dense = 0
     for entry in range(start, middle):
         if not _is_listed(s, bags.words[entry], high):
@@ -185,49 +197,27 @@ def _score_bag(s: _Clusters, bags: _Bags, bag: int, own: int, high: int, out: Ar
         lanes.store(out, low, a)
     for entry in range(middle, np.uint64(bags.bounds[bag, 2])):
         word, count = np.uint32(bags.words[entry]), bags.counts[entry]
-        absent = _word_term(s, word, 0, count)
+        absent = word_term(s, word, 0, count)
         for low in range(0, 0 if _is_listed(s, word, high) else high, WIDTH):
             if lanes.count_at_most(lanes.load(s.counts, word * capacity + low), 0.0) == WIDTH:
                 lanes.store(out, low, lanes.load(out, low) + absent)
             else:
                 for slot in range(np.uint64(low), np.uint64(low + WIDTH)):
-                    out[slot] += _word_term(s, word, s.counts[word, slot], count)
+                    out[slot] += word_term(s, word, s.counts[word, slot], count)
     if high >= _LISTS_FROM:
         _add_listed(s, bags, bag, high, out)
     if own >= 0:
-        out[own] = _predictive(s, bags, bag, own, 1)
+        out[own] = predictive(s, bags, bag, own, 1)
 
 
-@compiled
-def _gather(s: _Clusters, rows: Array) -> None:
-    """Pool the rows' words into the one bag of `group`."""
-    words, counts, size, length = s.group.words, s.group.counts, 0, 0
-    for row in rows:
-        length += s.rows.bounds[row, 3]
-        for entry in range(s.rows.bounds[row, 0], s.rows.bounds[row, 2]):
-            word = s.rows.words[entry]
-            if s.tally[word] == 0:
-                words[size] = word
-                size += 1
-            s.tally[word] += s.rows.counts[entry]
-    singles = 0
-    for entry in range(size):
-        word = words[entry]
-        counts[entry], s.tally[word] = s.tally[word], 0
-        if counts[entry] == 1:
-            words[entry], counts[entry] = words[singles], counts[singles]
-            words[singles], counts[singles] = word, 1
-            singles += 1
-    s.group.bounds[0, 1], s.group.bounds[0, 2], s.group.bounds[0, 3] = singles, size, length
+@kernel.score.register(Clusters)
+def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
+    score_bag(s, s.rows, row, own, high, out)
 
 
-@kernel.score.register(_Clusters)
-def _score(s: _Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
-    _score_bag(s, s.rows, row, own, high, out)
-
-
-@kernel.anticipate.register(_Clusters)
-def _anticipate(s: _Clusters, row: int, own: int, high: int) -> None:
+@kernel.anticipate.register(Clusters)
+def _anticipate(s: Clusters, row: int, own: int, high: int) -> None:
+    lanes.prefetch(s.rows.bounds, 4 * s.later[row])
     for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 1])):
         word = s.rows.words[entry]
         lanes.prefetch(s.counts, word * s.counts.shape[1] + own)
@@ -238,16 +228,10 @@ def _anticipate(s: _Clusters, row: int, own: int, high: int) -> None:
             lanes.prefetch(s.gains, word * s.counts.shape[1])
 
 
-@kernel.score_group.register(_Clusters)
-def _score_group(s: _Clusters, rows: Array, own: int, high: int, out: Array) -> None:
-    _gather(s, rows)
-    _score_bag(s, s.group, 0, own, high, out)
-
-
-@kernel.density.register(_Clusters)
-def _density(s: _Clusters, row: int, own: int, high: int, out: Array) -> None:
+@kernel.density.register(Clusters)
+def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
     if s.power == 1.0:
-        _score_bag(s, s.rows, row, own, high, out)
+        score_bag(s, s.rows, row, own, high, out)
         return
     length = s.rows.bounds[row, 3]
     for slot in range(high):
@@ -262,22 +246,22 @@ def _density(s: _Clusters, row: int, own: int, high: int, out: Array) -> None:
             out[slot] += log_gamma_step(s.concentration[word] + s.power * held, count) if held else absent
 
 
-@kernel.move.register(_Clusters)
-def _move(s: _Clusters, row: int, slot: int, sign: int) -> None:
+@kernel.move.register(Clusters)
+def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     column = np.uint64(slot)
     for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
         word = np.uint32(s.rows.words[entry])
         s.counts[word, column] += sign * s.rows.counts[entry]
-        s.gains[word, column] = _word_term(s, word, s.counts[word, column], 1)
+        s.gains[word, column] = word_term(s, word, s.counts[word, column], 1)
         if len(s.totals) >= _LISTS_FROM and s.lists[word, 1] >= 0:
             _list(s, word, slot)
     s.totals[column] += sign * s.rows.bounds[row, 3]
     if s.cached[0] >= 0:
-        s.length_terms[column] = -_total_term(s, s.totals[column], s.cached[0])
+        s.length_terms[column] = -total_term(s, s.totals[column], s.cached[0])
 
 
 @compiled
-def _tabulate(s: _Clusters) -> None:
+def _tabulate(s: Clusters) -> None:
     s.prior_total[0], s.cached[0] = 0.0, -1
     for word in range(len(s.concentration)):
         if len(s.concentration_prior):
@@ -288,15 +272,15 @@ def _tabulate(s: _Clusters) -> None:
     for held in range(len(s.total_table)):
         s.total_table[held] = math.lgamma(s.prior_total[0] + s.power * held)
     for word in range(len(s.concentration)):
-        absent = _word_term(s, word, 0, 1)
+        absent = word_term(s, word, 0, 1)
         for slot in range(s.counts.shape[1]):
             s.gains[word, slot] = (
-                _word_term(s, word, s.counts[word, slot], 1) if s.counts[word, slot] else absent
+                word_term(s, word, s.counts[word, slot], 1) if s.counts[word, slot] else absent
             )
 
 
-@kernel.rebuild.register(_Clusters)
-def _rebuild(s: _Clusters, labels: Array, capacity: int) -> None:
+@kernel.rebuild.register(Clusters)
+def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
     for slot in range(capacity):
         s.totals[slot] = 0
     for word in range(len(s.concentration)):
@@ -316,68 +300,29 @@ def _rebuild(s: _Clusters, labels: Array, capacity: int) -> None:
     _tabulate(s)
 
 
-@kernel.refresh.register(_Clusters)
-def _refresh(s: _Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+@kernel.refresh.register(Clusters)
+def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
     if len(s.concentration_prior):
         prior, value = s.concentration_prior, s.sampled[0, 0]
         s.sampled[0, 0] = draw_concentration(s.counts, s.totals, s.tally, s.power, prior, value, rng)
         _tabulate(s)
 
 
-@kernel.learned.register(_Clusters)
-def _learned(s: _Clusters) -> float:
+@kernel.learned.register(Clusters)
+def _learned(s: Clusters) -> float:
     return s.sampled[0, 0]
 
 
-@kernel.total_evidence.register(_Clusters)
-def _total_evidence(s: _Clusters, labels: Array, sizes: Array, top: int) -> float:
+@kernel.total_evidence.register(Clusters)
+def _total_evidence(s: Clusters, labels: Array, sizes: Array, top: int) -> float:
     value, capacity = 0.0, s.counts.shape[1]
     for slot in range(top):
-        value -= _total_term(s, 0, s.totals[slot])
+        value -= total_term(s, 0, s.totals[slot])
     for word in range(np.uint64(len(s.concentration))):
         for low in range(0, top, WIDTH):
             if lanes.count_at_most(lanes.load(s.counts, np.int64(word) * capacity + low), 0.0) < WIDTH:
                 part = 0.0
                 for slot in range(np.uint64(low), np.uint64(low + WIDTH)):
-                    part += _word_term(s, word, 0, s.counts[word, slot])
+                    part += word_term(s, word, 0, s.counts[word, slot])
                 value += part
     return value
-
-
-@kernel.draft_add.register(_Clusters)
-def _draft_add(s: _Clusters, row: int, slot: int) -> None:
-    side = np.uint64(slot & 1)
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
-        s.draft[np.uint32(s.rows.words[entry]), side] += s.rows.counts[entry]
-    s.draft[-1, side] += s.rows.bounds[row, 3]
-
-
-@kernel.draft_odds.register(_Clusters)
-def _draft_odds(s: _Clusters, row: int, draft: int, scratch: Array) -> float:
-    length = s.rows.bounds[row, 3]
-    odds = _total_term(s, s.draft[-1, 1], length) - _total_term(s, s.draft[-1, 0], length)
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
-        word, count = np.uint32(s.rows.words[entry]), s.rows.counts[entry]
-        odds += _word_term(s, word, s.draft[word, 0], count) - _word_term(s, word, s.draft[word, 1], count)
-    return odds
-
-
-@kernel.draft_clear.register(_Clusters)
-def _draft_clear(s: _Clusters, rows: Array, draft: int) -> None:
-    s.draft[-1, 0] = s.draft[-1, 1] = 0
-    for row in rows:
-        for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
-            word = np.uint32(s.rows.words[entry])
-            s.draft[word, 0] = s.draft[word, 1] = 0
-
-
-@kernel.merge_gain.register(_Clusters)
-def _merge_gain(
-    s: _Clusters, rows: Array, cut: int, first: int, second: int, draft: int, rng: Generator
-) -> float:
-    _gather(s, rows[:cut])
-    length = s.group.bounds[0, 3]
-    gain = _predictive(s, s.group, 0, second, np.int64(first == second)) + _total_term(s, 0, length)
-    for entry in range(s.group.bounds[0, 2]):
-        gain -= _word_term(s, s.group.words[entry], 0, s.group.counts[entry])
-    return gain

@@ -60,16 +60,16 @@ def factory(
         alphas = vectors(capacity)
         return Clusters(
             *(rows, width, shape, rate, vector, draft_prior, alphas, alphas[:, :width]),
-            sizes=np.zeros(capacity, np.int64),
-            offered=np.array([-1.0, 0.0]),
-            by_slot=np.zeros(len(data), np.int32),
-            ends=np.zeros(capacity, np.int64),
+            sizes=lanes.zeros(capacity, np.int64),
+            offered=lanes.full(2, [-1.0, 0.0]),
+            by_slot=lanes.zeros(len(data), np.int32),
+            ends=lanes.zeros(capacity, np.int64),
             pool=make_pool(),
-            draft_masses=draft_prior * vectors(2),
-            draft_rates=np.full(2, draft_prior),
+            draft_masses=lanes.copy(draft_prior * vectors(2)),
+            draft_rates=lanes.full(2, draft_prior),
             proposed=vectors(3),
             fitted=vectors(3),
-            spill=np.zeros(2 * WIDTH),
+            spill=lanes.zeros(2 * WIDTH),
         )
 
     return make

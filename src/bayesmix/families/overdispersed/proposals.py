@@ -50,8 +50,8 @@ def _add_up_derivatives(s: Clusters) -> None:
         s.fitted[1],
         s.fitted[2],
     )
-    for word in range(len(mode)):
-        tables[word] = curvatures[word] = s.shape
+    for place in range(len(mode)):
+        tables[place] = curvatures[place] = s.shape
     for at in range(0, end, WIDTH):
         alpha, counts = lanes.gather(mode, group.words, at), lanes.load(group.counts, at)
         times = lanes.maximum(times_from(group, at, end), 0.0 - times_from(group, at, end))

@@ -20,7 +20,7 @@ from bayesmix.support.threads import thread_count
 BUDGET = 3e10
 WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
 _TRIAL_SWEEPS, _LEAST_DRAWS = 30, 50
-_BATCH_WORK = 1e8
+_BATCH_WORK = 3e8
 
 
 @dataclasses.dataclass

@@ -31,16 +31,16 @@ class Partition(NamedTuple):
 
 def allocate(n: int, capacity: int) -> Partition:
     return Partition(
-        labels=np.zeros(n, np.int32),
-        sizes=np.zeros(capacity, np.int64),
-        tally=np.zeros(3, np.int64),
+        labels=lanes.zeros(n, np.int32),
+        sizes=lanes.zeros(capacity, np.int64),
+        tally=lanes.zeros(3, np.int64),
         log_join=lanes.zeros(capacity),
         scores=lanes.zeros(capacity),
         slot_values=lanes.zeros(capacity),
-        heads=np.zeros(capacity, np.int32),
-        links=np.zeros(n, np.int32),
-        rows=np.zeros(n, np.int32),
-        flags=np.zeros(n, np.uint8),
+        heads=lanes.zeros(capacity, np.int32),
+        links=lanes.zeros(n, np.int32),
+        rows=lanes.zeros(n, np.int32),
+        flags=lanes.zeros(n, np.uint8),
     )
 
 

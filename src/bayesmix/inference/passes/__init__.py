@@ -17,8 +17,10 @@ from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import fits_in_memory
 
-#: Multiplications in a pass from which JAX can repay its import and compiling.
-JAX_FROM = 1e8
+#: Multiplications in a pass from which an accelerator is looked for, which takes importing JAX.
+ACCELERATED_FROM = 3e8
+#: Dense features past this many are not held, but made by JAX a block at a time.
+MOST_FEATURES_HELD = 2.5e7
 
 
 class Passes:
@@ -55,13 +57,14 @@ class Passes:
 
 
 def _make_part(piece: Dataset, family: Family, survey: Array, k: int) -> Any:
-    """Large dense rows go to JAX, and large sparse ones too if it has an accelerator."""
     encoded, algebra = family.encode(family.check(piece), survey), family.algebra(piece.width, survey)
     is_sparse = sparse.issparse(encoded)
-    if (encoded.nnz if is_sparse else len(piece) * algebra.n_features) * lanes.padded(k) >= JAX_FROM:
+    entries = encoded.nnz if is_sparse else len(piece) * algebra.n_features
+    is_too_large = not is_sparse and entries > MOST_FEATURES_HELD
+    if is_too_large or entries * k >= ACCELERATED_FROM:
         from bayesmix.inference.passes import in_jax
 
-        if not is_sparse or in_jax.has_accelerator():
+        if is_too_large or in_jax.has_accelerator():
             return in_jax.JaxPart(encoded, algebra, k)
     return NumbaPart(algebra.features(encoded))
 

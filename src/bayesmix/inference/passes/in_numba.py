@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesmix.inference.choice import NEGLIGIBLE, choose, peak_of
 from bayesmix.inference.passes.terms import NO_WEIGHT, Rule, Scores, Totals
 from bayesmix.support import lanes
-from bayesmix.support.arrays import Array, pad
+from bayesmix.support.arrays import Array
 from bayesmix.support.jit import entry_point, inlined
 from bayesmix.support.lanes import WIDTH
 from bayesmix.support.threads import map_threads, stretches, thread_count
@@ -24,7 +24,7 @@ _AHEAD = 16  # entries by which rows of the tables are fetched early
 
 class _Pass(NamedTuple):
     starts: Array
-    columns: Array  # with _AHEAD more at the end, as `values` has
+    columns: Array  # with _AHEAD more at the end
     values: Array
     slopes: Array  # features x slots
     offsets: Array
@@ -111,9 +111,18 @@ def _visit(p: _Pass, rule: int, first_row: int, end_row: int) -> float:
 class NumbaPart:
     def __init__(self, features: Any) -> None:
         """From rows x features, dense or sparse."""
-        matrix, self.n = sparse.csr_array(features, dtype=float), features.shape[0]
-        self.starts, self.ranges = matrix.indptr.astype(np.int64), stretches(matrix)
-        self.entries = [pad(each, matrix.nnz + _AHEAD) for each in (matrix.indices.astype("i4"), matrix.data)]
+        self.n, width = features.shape
+        size = features.size  # of a sparse array, its stored entries
+        self.columns, self.values = np.zeros(size + _AHEAD, np.int32), np.zeros(size)
+        if sparse.issparse(features):
+            matrix = sparse.csr_array(features)
+            self.starts = matrix.indptr.astype(np.int64)
+            self.columns[:size], self.values[:] = matrix.indices, matrix.data
+        else:
+            self.starts = width * np.arange(self.n + 1)
+            self.columns[:size].reshape(-1, width)[:] = np.arange(width)
+            self.values.reshape(-1, width)[:] = features
+        self.ranges = stretches(self.starts, width)
 
     def visit(self, scores: Scores, rule: Rule, given: Array) -> Totals:
         slopes, k = lanes.widened(scores.slopes), len(scores.offsets)
@@ -124,12 +133,12 @@ class NumbaPart:
         uniforms = given if rule == Rule.DRAW else offsets
 
         def over(rows: tuple[int, int]) -> tuple[Array, Array, float]:
-            stats, sizes = lanes.zeros(slopes.shape), np.zeros(slots)
-            shared = (self.starts, *self.entries, slopes, offsets, scores.power, uniforms, labels)
-            work = _Pass(*shared, stats, sizes, np.empty(slots), np.empty(slots // WIDTH, np.int64))
+            stats, sizes = lanes.zeros(slopes.shape), lanes.zeros(slots)
+            shared = (self.starts, self.columns, self.values, slopes, offsets, scores.power, uniforms, labels)
+            work = _Pass(*shared, stats, sizes, lanes.empty(slots), lanes.empty(slots // WIDTH, np.int64))
             return stats, sizes, _visit(work, int(rule), *rows)
 
-        is_long = len(self.entries[0]) * slots >= _THREADS_FROM
+        is_long = len(self.values) * slots >= _THREADS_FROM
         results = map_threads(over, self.ranges if is_long else [(0, self.n)], thread_count())
         stats, sizes, log_likelihood = next(results)
         for more in results:

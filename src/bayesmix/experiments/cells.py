@@ -1,0 +1,92 @@
+"""One cell of a study: fitting and scoring it, and the file in which its outcome is kept."""
+
+import functools
+import hashlib
+import json
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.experiments import scoring
+from bayesmix.fitting import fit_em
+from bayesmix.fitting.defaults import default_model
+from bayesmix.model.mixture import Mixture
+from bayesmix.priors.finite import Finite
+from bayesmix.results.storage import fingerprint, package_versions
+from bayesmix.support.files import replacing
+
+
+def attempt(function: Any, *arguments: Any) -> Any:
+    """The function's result, or the error that it raised."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        return error
+
+
+def as_outcome(result: Any) -> dict[str, Any]:
+    return {"error": f"{type(result).__name__}: {result}"} if isinstance(result, Exception) else result
+
+
+def file_name(data_digest: str, model: Any, *settings: Any) -> str:
+    """It changes with the data, the settings and the code, a user's own family or prior included."""
+    parts = (model.family, model.prior) if isinstance(model, Mixture) else (model,)
+    modules = {kind.__module__ for part in parts for kind in type(part).__mro__}
+    own = [_source_of(name) for name in sorted(modules) if name.split(".")[0] not in ("bayesmix", "builtins")]
+    return f"{fingerprint([data_digest, model, *settings, _code_version(), own])[:32]}.json"
+
+
+def _source_of(module: str) -> str:
+    """Code without a file, as in a notebook, may have changed at any time."""
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return path.read_bytes().hex() if path.is_file() else uuid.uuid4().hex
+
+
+@functools.cache
+def _code_version() -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return hashlib.sha256(sources + repr(package_versions()).encode()).hexdigest()
+
+
+def stored(path: Path) -> dict[str, Any] | None:
+    """The outcome in a file, unless that is missing, damaged or a failure."""
+    outcome = attempt(lambda: json.loads(path.read_text()))
+    return outcome if isinstance(outcome, dict) and "error" not in outcome else None
+
+
+def store(path: Path, outcome: dict[str, Any]) -> None:
+    with replacing(path, overwrite=True) as temporary:
+        temporary.write_text(json.dumps(outcome))
+
+
+def run(data: Dataset, *arguments: Any) -> dict[str, Any]:
+    return as_outcome(attempt(_fit_and_score, data, *arguments))
+
+
+def _fit_and_score(
+    data: Dataset, model: Any, options: dict[str, Any], seed: int, test_fraction: float
+) -> dict[str, Any]:
+    stated = model if isinstance(model, Mixture) else default_model(data)
+    train, test = scoring.split_if_asked(stated, data, test_fraction, seed)
+    if not isinstance(model, Mixture):
+        stated = default_model(train) if model is None else default_model(train).replace(prior=model)
+    options = {**options, "seed": seed, "progress": False}
+    if options["method"] == "em":
+        _, grid, criterion = (options.pop(key, None) for key in ("method", "k", "criterion"))
+        with scoring.tabulating():
+            fits = [
+                fit_em(each, train, **options)
+                for each in ([stated.replace(prior=Finite(k)) for k in grid] if grid else [stated])
+            ]
+        fit: Any = min(fits, key=lambda each: getattr(each, criterion or "bic"))
+        fit.seconds = sum(each.seconds for each in fits)
+    else:
+        fit = scoring.sample_whole(stated, train, **options)
+    truth = {} if train.labels is None else {"true_clusters": len(set(train.labels.tolist()))}
+    return (
+        truth
+        | scoring.describe(fit)
+        | ({} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test)))
+    )

@@ -1,0 +1,77 @@
+"""The multinomial's operations on several rows at once: group moves, splits and merges."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesmix.families import kernel
+from bayesmix.families.multinomial.clusters import Clusters, predictive, score_bag, total_term, word_term
+from bayesmix.support.arrays import Array
+from bayesmix.support.jit import compiled
+
+
+@compiled
+def _gather(s: Clusters, rows: Array) -> None:
+    """Pool the rows' words into the one bag of `group`."""
+    words, counts, size, length = s.group.words, s.group.counts, 0, 0
+    for row in rows:
+        length += s.rows.bounds[row, 3]
+        for entry in range(s.rows.bounds[row, 0], s.rows.bounds[row, 2]):
+            word = s.rows.words[entry]
+            if s.tally[word] == 0:
+                words[size] = word
+                size += 1
+            s.tally[word] += s.rows.counts[entry]
+    singles = 0
+    for entry in range(size):
+        word = words[entry]
+        counts[entry], s.tally[word] = s.tally[word], 0
+        if counts[entry] == 1:
+            words[entry], counts[entry] = words[singles], counts[singles]
+            words[singles], counts[singles] = word, 1
+            singles += 1
+    s.group.bounds[0, 1], s.group.bounds[0, 2], s.group.bounds[0, 3] = singles, size, length
+
+
+@kernel.score_group.register(Clusters)
+def _score_group(s: Clusters, rows: Array, own: int, high: int, out: Array) -> None:
+    _gather(s, rows)
+    score_bag(s, s.group, 0, own, high, out)
+
+
+@kernel.draft_add.register(Clusters)
+def _draft_add(s: Clusters, row: int, slot: int) -> None:
+    side = np.uint64(slot & 1)
+    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+        s.draft[np.uint32(s.rows.words[entry]), side] += s.rows.counts[entry]
+    s.draft[-1, side] += s.rows.bounds[row, 3]
+
+
+@kernel.draft_odds.register(Clusters)
+def _draft_odds(s: Clusters, row: int, draft: int, scratch: Array) -> float:
+    length = s.rows.bounds[row, 3]
+    odds = total_term(s, s.draft[-1, 1], length) - total_term(s, s.draft[-1, 0], length)
+    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+        word, count = np.uint32(s.rows.words[entry]), s.rows.counts[entry]
+        odds += word_term(s, word, s.draft[word, 0], count) - word_term(s, word, s.draft[word, 1], count)
+    return odds
+
+
+@kernel.draft_clear.register(Clusters)
+def _draft_clear(s: Clusters, rows: Array, draft: int) -> None:
+    s.draft[-1, 0] = s.draft[-1, 1] = 0
+    for row in rows:
+        for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+            word = np.uint32(s.rows.words[entry])
+            s.draft[word, 0] = s.draft[word, 1] = 0
+
+
+@kernel.merge_gain.register(Clusters)
+def _merge_gain(
+    s: Clusters, rows: Array, cut: int, first: int, second: int, draft: int, rng: Generator
+) -> float:
+    _gather(s, rows[:cut])
+    length = s.group.bounds[0, 3]
+    gain = predictive(s, s.group, 0, second, np.int64(first == second)) + total_term(s, 0, length)
+    for entry in range(s.group.bounds[0, 2]):
+        gain -= word_term(s, s.group.words[entry], 0, s.group.counts[entry])
+    return gain
