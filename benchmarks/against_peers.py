@@ -88,9 +88,11 @@ def gaussian():
 
     rng = np.random.default_rng(0)
     large = rng.normal(size=(200_000, 10)) + rng.normal(0, 2, (20, 10))[rng.integers(20, size=200_000)]
+    wide = rng.normal(size=(5000, 200)) + rng.normal(0, 2, (8, 200))[rng.integers(8, size=5000)]
     faithful = bm.read(DATA / "continuous/faithful.csv").values
     for name, points, k, steps in (
         ("200,000 x 10, K = 20", large, 20, 4),
+        ("5,000 x 200, K = 8", wide, 8, 3),
         ("Old Faithful, K = 2", faithful, 2, 300),
     ):
 

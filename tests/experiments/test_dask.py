@@ -79,3 +79,17 @@ def test_a_worker_killed_midway_changes_nothing(client, documents, monkeypatch):
     )
     assert len(calls) > 10
     np.testing.assert_allclose(there.objective, here.objective, rtol=1e-12)
+
+
+def test_files_are_read_on_the_workers_and_what_needs_all_rows_says_so(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayesmix.inference.shards.PILOT_ROWS", 30)
+    points, paths = np.random.default_rng(0).normal(size=(2, 2, 40)), [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for part, path in zip(points, paths, strict=True):
+        np.savetxt(path, part, delimiter=",")
+    shards, model = bm.shard(paths, client, transpose=True), bm.Mixture(bm.Gaussian(), bm.Finite(2))
+    post = exact.quietly(bm.sample, model, shards, chains=2, warmup=1, draws=4, seed=0)
+    bm.report(post, tmp_path / "report.html")
+    assert "80 rows x 2 features" in (tmp_path / "report.html").read_text()
+    for call in (bm.compare, post.predict, bm.fit_plsa, lambda data: bm.sensitivity(model, data)):
+        with pytest.raises(bm.InputError, match="stay on the workers"):
+            call(shards)

@@ -11,6 +11,7 @@ import pytest
 
 import bayesmix as bm
 from bayesmix.experiments import cells as cell_module
+from bayesmix.experiments.typesetting import with_error
 
 SHORT = {"chains": 2, "warmup": 30, "draws": 60}
 
@@ -137,3 +138,64 @@ def test_a_cell_is_run_again_when_a_users_own_prior_is_edited(tmp_path, monkeypa
         model = bm.Mixture(bm.Multinomial(), importlib.import_module("my_prior").Mine())
         result = bm.Study({"five": exact.FIVE}, {"mine": model}, {"gibbs": SHORT}, 1).run(tmp_path / "cells")
         assert (result.table.error[0], len(list(tmp_path.glob("cells/*")))) == ("", files)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[models]\nd = { program = "m.py", prior = "mfm" }', "'d' in models: .*give it alone"),
+        ("[models]\nd = { prio = 'mfm' }", "no option 'prio'; choose from family, prior, program"),
+        ("[models]\nd = { prior = 3 }", "prior must be text"),
+        ('u = ["a.csv"]', "'u' in data: expected a path"),
+        ('u = { path = "a.csv", transpos = true }', "no option 'transpos'"),
+        ('u = { family = "gaussian", n = 5, lenght = 5 }', "no option 'lenght'"),
+        ("[methods]\ng = {}\nseeds = 2", "seeds belongs above"),
+        ('[methods]\ng = { draws = "20" }', "'g' in methods: draws must be a whole number"),
+        ("[methods]\ng = { models = [] }", "at least one"),
+        ('[methods]\ng = { method = "em", k = [] }', "k must list"),
+        ('[methods]\ng = { method = "em", criterion = "bic" }', "k must list"),
+        ("[method]", "no option 'method'"),
+    ],
+)
+def test_a_mistake_in_a_study_file_is_named_before_any_work(text, cause, tmp_path):
+    (path := tmp_path / "study.toml").write_text(f'[data]\nt = "t.csv"\n{text}')
+    with pytest.raises(bm.InputError, match=cause):
+        bm.Study.from_toml(path)
+
+
+def test_text_is_not_taken_for_true(tmp_path):
+    with pytest.raises(bm.InputError, match="transpose must be true or false"):
+        bm.read(tmp_path / "any.csv", transpose="false")
+    with pytest.raises(bm.InputError, match="split_merge must be true or false"):
+        bm.sample(bm.Mixture(bm.Multinomial()), exact.FIVE, split_merge="no")
+
+
+def test_a_study_says_how_k_was_chosen_and_how_much_was_scored(corpus):
+    em = {"method": "em", "restarts": 2}
+    methods = {
+        "narrow": em | {"k": [2, 3], "criterion": "validation"},
+        "wide": em | {"k": [3, 6, 30], "criterion": "validation"},
+        "bic": em | {"k": [1, 6]},
+    }
+    result = bm.Study({"[b] <1>": corpus}, {"m": bm.Mixture(bm.Multinomial())}, methods, seeds=1).run()
+    table, (train, test) = (
+        result.table,
+        (np.random.default_rng([0, 1]).permutation(300) < 60) == [[False], [True]],
+    )
+    assert (table.k.tolist(), table.at_edge.tolist()) == ([3, 6, 1], [True, False, False])
+    held = corpus.counts[test].sum(0)
+    assert table.tokens_scored[0] == pytest.approx(held[corpus.counts[train].sum(0) > 0].sum() / held.sum())
+    assert "narrow: K was chosen by validation; in 1 of 1 cells it is at the edge" in result.summary()
+    assert r"{[}b{]} \textless{}1\textgreater{} & m & wide & $-$" in result.to_latex(["held_out"])
+
+
+@pytest.mark.parametrize(
+    ("mean", "error", "shown"),
+    [
+        (-25.7612, 0.031, "-25.761 ± 0.031"),
+        (-25.7612, 5e-9, "-25.7612 ± 0.0000"),
+        (1234.5, 250.0, "1234 ± 250"),
+    ],
+)
+def test_a_mean_is_shown_to_the_precision_of_its_error(mean, error, shown):
+    assert with_error(mean, error) == shown

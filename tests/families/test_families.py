@@ -136,3 +136,17 @@ def test_every_form_of_data_gives_the_same_draws_and_is_left_unchanged():
     traces = [ENGINES["collapsed"](bm.Mixture(bm.Multinomial()), each).draws["lp"] for each in forms]
     assert np.ptp(traces, axis=0).max() == 0
     assert unsorted.indices.tolist() == [1, 0, 1, 2]
+
+
+def test_blocked_gibbs_takes_a_barely_proper_prior_on_the_covariance():
+    model, points = (
+        bm.Mixture(bm.Gaussian(dof=4.05), bm.Finite(10, 0.1)),
+        np.random.default_rng(0).normal(size=(60, 5)),
+    )
+    post = exact.quietly(bm.sample, model, points, method="blocked", chains=1, warmup=0, draws=500, seed=0)
+    assert np.isfinite(post.draws["lp"]).all()
+
+
+def test_a_shape_under_which_parameters_underflow_is_refused():
+    with pytest.raises(bm.InputError, match=r"at least 0\.01"):
+        bm.sample(bm.Mixture(bm.OverdispersedMultinomial(0.001)), [[3, 0], [0, 3], [2, 0]])

@@ -82,3 +82,11 @@ def test_a_last_stick_that_holds_the_tail_binds_though_others_are_empty():
     )
     assert post.draws["n_clusters"].max() < 40
     assert post.truncation_binds
+
+
+def test_chains_that_start_with_two_clusters_find_two_large_groups():
+    truth = np.arange(60_000) % 2
+    points = np.random.default_rng(0).normal(size=(60_000, 2)) + 6 * truth[:, None]
+    model = bm.Mixture(bm.Gaussian(), bm.Finite(2))
+    post = exact.quietly(bm.sample, model, points, method="blocked", warmup=60, draws=1, seed=0)
+    assert (abs(np.mean(post.partitions[:2, 0] == truth, axis=1) - 0.5) > 0.49).all()

@@ -54,6 +54,20 @@ def test_files_of_format_1_still_open(name):
     np.testing.assert_allclose(chances, json.loads((folder / "expected.json").read_text())[name], atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["overdispersed", "blocked", "binomial"])
+def test_chains_of_format_1_go_on(name):
+    post = bm.load(exact.ROOT / f"tests/results/format_1/{name}.nc")
+    before = post.draws["lp"]
+    after = exact.quietly(post.extend, 300).draws["lp"]
+    np.testing.assert_array_equal(after[:, :300], before)
+    if post.model.family.is_conjugate:  # a partition's log joint is what it was
+        numbers = exact.partition_number(post.partitions)
+        assert set(numbers[:, :300].flat) & set(numbers[:, 300:].flat)
+        assert pd.Series(after.ravel()).groupby(numbers.ravel()).agg(np.ptp).max() < 1e-9
+    else:
+        exact.assert_mean(after[:, 300:] - before, 0.0)
+
+
 def test_nothing_is_overwritten_unasked_or_by_a_failed_save(posterior, tmp_path, monkeypatch):
     (path := tmp_path / "run.nc").write_text("mine")
     with pytest.raises(FileExistsError):

@@ -1,13 +1,16 @@
 import os
 import subprocess
 import sys
+import time
 
 import exact
+import numba
 import numpy as np
 import pytest
 from numba.core import event
 
 import bayesmix as bm
+from bayesmix.support.jit import clock
 
 SCRIPT = """
 import numpy as np
@@ -44,3 +47,10 @@ def test_data_of_new_sizes_compiles_nothing(family):
         for n, width, k in np.random.default_rng(0).integers([1, 1, 1], [200, 24, 12], (12, 3)).tolist():
             fit(n, width, k)
     assert not recorder.buffer
+
+
+def test_the_clock_stands_still_while_compiling():
+    lag = time.monotonic() - clock()
+    with event.install_timer("numba:compile", (took := []).append):
+        numba.njit(lambda x: x + 1)(1)
+    assert time.monotonic() - clock() - lag > 0.9 * took[0]

@@ -242,6 +242,8 @@ def _matrix(values: Any) -> Any:
     if not sparse.issparse(values):
         try:
             values = np.asarray(values)
+        except InputError:
+            raise
         except ValueError:
             raise InputError("the data's rows differ in length; pass a table of rows x features") from None
     if values.dtype.kind not in "biuf":

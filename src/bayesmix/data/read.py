@@ -1,5 +1,6 @@
 """`read`: one entry for every file format."""
 
+import dataclasses
 import gzip
 import os
 import re
@@ -11,7 +12,7 @@ from typing import Any
 from bayesmix.data import documents, matrices, tables
 from bayesmix.data.dataset import Dataset
 from bayesmix.data.text import Tokeniser
-from bayesmix.support.checks import DataWarning, InputError, one_of
+from bayesmix.support.checks import DataWarning, InputError, flag, one_of
 
 MOST_BYTES = 4 * 2**30  # of text in one file, once unpacked
 
@@ -66,10 +67,16 @@ def read(
         scikit-learn's `CountVectorizer`.
     """
     path = Path(path).expanduser()
-    try:
-        words = Tokeniser(**tokeniser)
-    except TypeError as error:
-        raise InputError(f"read has no such option: {error}") from error
+    if unknown := set(tokeniser) - {field.name for field in dataclasses.fields(Tokeniser)}:
+        raise InputError(f"read has no such option: {min(unknown)!r}")
+    for option, value in {
+        "transpose": transpose,
+        "header": header,
+        "keep_blank_lines": keep_blank_lines,
+    }.items():
+        if value is not None:
+            flag(option, value)
+    words = Tokeniser(**tokeniser)
     roles = {"id": id_column, "label": label_column, "text": text_column, "trials": trials_column}
     layout = tables.Layout(roles, ignore_columns, header, delimiter, decimal, transpose)
     try:

@@ -8,12 +8,15 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bayesmix.data.dataset import Dataset
 from bayesmix.experiments import scoring
 from bayesmix.fitting import fit_em
 from bayesmix.fitting.defaults import default_model
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
+from bayesmix.results.em_fit import EMFit
 from bayesmix.results.storage import fingerprint, package_versions
 from bayesmix.support.files import replacing
 
@@ -73,20 +76,48 @@ def _fit_and_score(
     if not isinstance(model, Mixture):
         stated = default_model(train) if model is None else default_model(train).replace(prior=model)
     options = {**options, "seed": seed, "progress": False}
+    row: dict[str, Any] = {}
     if options["method"] == "em":
         _, grid, criterion = (options.pop(key, None) for key in ("method", "k", "criterion"))
         with scoring.tabulating():
-            fits = [
-                fit_em(each, train, **options)
-                for each in ([stated.replace(prior=Finite(k)) for k in grid] if grid else [stated])
-            ]
-        fit: Any = min(fits, key=lambda each: getattr(each, criterion or "bic"))
-        fit.seconds = sum(each.seconds for each in fits)
+            fit: Any = (
+                _best_em(stated, train, grid, criterion, options)
+                if grid
+                else fit_em(stated, train, **options)
+            )
+        if grid and len(grid) > 1:
+            row = {
+                "k": len(fit.weights),
+                "criterion": criterion,
+                "at_edge": scoring.is_at_edge(len(fit.weights), grid),
+            }
     else:
         fit = scoring.sample_whole(stated, train, **options)
-    truth = {} if train.labels is None else {"true_clusters": len(set(train.labels.tolist()))}
-    return (
-        truth
-        | scoring.describe(fit)
-        | ({} if test is None else scoring.mean_and_error("held_out", fit.log_predictive(test)))
-    )
+    row |= scoring.describe(fit) | {"summary_clusters": len(np.unique(fit.labels))}
+    if train.labels is not None:
+        row["true_clusters"] = len(set(train.labels.tolist()))
+    if test is not None:
+        row |= scoring.mean_and_error("held_out", fit.log_predictive(test))
+        if stated.family.open_vocabulary:
+            row["tokens_scored"] = float(
+                test.lengths.sum() / max(data.lengths.sum() - train.lengths.sum(), 1)
+            )
+    return row
+
+
+def _best_em(
+    model: Mixture, train: Dataset, grid: list[int], criterion: str, options: dict[str, Any]
+) -> EMFit:
+    """The fit at the best k, with the time of the whole search."""
+    fitted, validation = train, None
+    if criterion == "validation":
+        is_held = scoring.held_out_rows(len(train), 0.2, np.random.default_rng([options["seed"], 2]))
+        fitted, validation = scoring.split(model, train, is_held)
+    fits = [fit_em(model.replace(prior=Finite(k)), fitted, **options) for k in grid]
+    if validation is None:
+        best = min(fits, key=lambda each: getattr(each, criterion))
+    else:
+        k = len(max(fits, key=lambda each: each.log_predictive(validation).mean()).weights)
+        fits.append(best := fit_em(model.replace(prior=Finite(k)), train, **options))
+    best.seconds = sum(each.seconds for each in fits)
+    return best

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesmix import plots
+from bayesmix.data.dataset import as_dataset
 from bayesmix.experiments import scoring
 from bayesmix.families.base import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample_lda
@@ -21,7 +22,7 @@ from bayesmix.priors.dirichlet_process import DirichletProcess
 from bayesmix.priors.finite import Finite
 from bayesmix.results.em_fit import EMFit
 from bayesmix.results.posterior import Posterior
-from bayesmix.results.summary import Summary
+from bayesmix.results.summary import Summarised, Summary
 from bayesmix.support import checks
 from bayesmix.support.progress import reporting
 
@@ -34,10 +35,10 @@ _COLUMNS = (
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Comparison:
-    """table: one row a fit; docs/experiments.md explains its columns. fits: those other than EM's
-    grid, by name.
+class Comparison(Summarised):
+    """table: one row a fit; docs/experiments.md explains its columns.
 
+    fits: those other than EM's grid, by name.
     labels: every row's cluster under each chosen fit; predicted for the rows that were held out.
     """
 
@@ -73,12 +74,6 @@ class Comparison:
             {"Comparison": self.table.astype({"k": float}).set_index("method")},
         )
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
-
 
 def grid_past(clusters: int, most: int) -> list[int]:
     """1, 2, 3, 4, 5, 6, 8, 12, 18, ..., reaching at least twice `clusters`."""
@@ -112,6 +107,7 @@ def compare(
     seed, restarts = checked_seed(seed), checks.whole("restarts", restarts)
     grid = None if k is None else sorted({checks.whole("k", each) for each in np.atleast_1d(k)})
     stated, rows = model_and_rows(default_model(data) if model is None else model, data)
+    as_dataset(data)  # refuses shards
     if len(rows) < 5 or grid == []:
         raise checks.InputError("compare needs at least five rows, and one value of k")
     if topics and not isinstance(stated.family, WordCounts):
@@ -183,7 +179,7 @@ def compare(
         f"EM's K was chosen on {len(validation):,} of the fitted rows.",
         *([model.reason] if model.reason else []),
     ]
-    if chosen["k"] == grid[-1] or chosen["k"] == grid[0] > 1:
+    if scoring.is_at_edge(chosen["k"], grid):
         notes.append(
             f"EM's choice, K = {chosen['k']}, is at the edge of the grid; a wider grid may do better."
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesmix.data.dataset import as_dataset
 from bayesmix.experiments import scoring
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.fitting.arguments import checked_seed, model_and_rows
@@ -28,8 +29,8 @@ def sensitivity(
     With no values given, alpha and the concentration are taken at a quarter of, once and four times
     their own. With a `test_fraction`, each fit is scored on the same held-out rows.
     """
-    (model, rows), seed = model_and_rows(model, data), checked_seed(seed)
-    train, test = scoring.split_if_asked(model, rows.data, test_fraction, seed)
+    (model, _), seed = model_and_rows(model, data), checked_seed(seed)
+    train, test = scoring.split_if_asked(model, as_dataset(data), test_fraction, seed)
     model = model.resolve(train)
     given = {"alpha": alpha, "concentration": concentration, "power": power}
     owners = {"alpha": "prior", "concentration": "family", "power": "family"}

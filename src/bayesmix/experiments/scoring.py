@@ -40,6 +40,10 @@ def split(model: Mixture, data: Dataset, is_held: Array) -> tuple[Dataset, Datas
     return fitted, model.family.informative(data.take(is_held), fitted)
 
 
+def is_at_edge(k: int, grid: list[int]) -> bool:
+    return k == max(grid) or k == min(grid) > 1
+
+
 def mean_and_error(name: str, values: Array, sizes: Array = None) -> dict[str, float]:
     """The mean a row, or given `sizes` a token, with its standard error over rows."""
     sizes = np.ones(len(values)) if sizes is None else sizes

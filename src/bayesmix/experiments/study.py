@@ -6,7 +6,7 @@ import inspect
 import itertools
 import os
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
 from bayesmix.experiments import cells
-from bayesmix.experiments.sources import data_entry, model_entry
+from bayesmix.experiments.sources import as_entry, data_entry, model_entry, naming_entry, refuse_unknown
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
@@ -26,6 +26,9 @@ from bayesmix.support.cluster import hold
 from bayesmix.support.progress import reporting
 
 _METHODS = ("auto", "collapsed", "blocked", "auxiliary", "em")
+_CRITERIA = ("aic", "bic", "icl", "laplace", "validation")
+_COUNTS = {"chains", "warmup", "draws", "threads", "restarts", "max_iter"}
+_SET_BY_THE_STUDY = {"model", "data", "seed", "client", "checkpoint", "progress"}
 
 
 @dataclasses.dataclass
@@ -35,7 +38,8 @@ class Study:
     models: by name; each a `Mixture`, a NumPyro program, or None for `default_model`.
     methods: by name; each "auto", "collapsed", "blocked" or "em", or a dictionary with that as `method`
         and further arguments of `sample` or `fit_em`. Two more keys are the study's own: `models`
-        limits the method to some of them, and for EM, `k` is a grid from which `criterion` chooses.
+        limits the method to some of them, and for EM, `k` is a grid from which `criterion` chooses
+        ("bic" if unset).
     test_fraction: of the rows held out for the score; 0 fits them all.
     """
 
@@ -59,23 +63,23 @@ class Study:
         self.methods = {name: self._checked_method(name, each) for name, each in self.methods.items()}
 
     def _checked_method(self, name: str, method: Any) -> dict[str, Any]:
-        options = {"method": method} if isinstance(method, str) else {"method": "auto", **method}
-        is_em = checks.one_of(f"{name}'s method", options["method"], _METHODS) == "em"
-        known = {
-            *inspect.signature(fit_em if is_em else sample).parameters,
-            "method",
-            "models",
-            *["k", "criterion"] * is_em,
-        }
-        if unknown := set(options) - (known - {"model", "data", "seed", "client", "checkpoint", "progress"}):
-            raise InputError(f"the method {name!r} has no option {min(unknown)!r}")
-        if unknown := set(options.get("models", ())) - set(self.models):
-            raise InputError(f"the method {name!r} names the model {min(unknown)!r}, which the study lacks")
-        if "k" in options:
-            options["k"] = [checks.whole("k", k) for k in np.atleast_1d(options["k"])]
-            checks.one_of(
-                "criterion", options.setdefault("criterion", "bic"), ("aic", "bic", "icl", "laplace")
-            )
+        with naming_entry("methods", name):
+            options = {"method": "auto", **as_entry(method, "method")}
+            is_em = checks.one_of("method", options["method"], _METHODS) == "em"
+            known = {*inspect.signature(fit_em if is_em else sample).parameters, *["k", "criterion"] * is_em}
+            refuse_unknown(options, (known - _SET_BY_THE_STUDY) | {"method", "models"})
+            for key in _COUNTS & {key for key, value in options.items() if value is not None}:
+                checks.whole(key, options[key], 0)
+            names = options.get("models", list(self.models))
+            if isinstance(names, str) or not isinstance(names, Collection) or not len(names):
+                raise InputError("models must be a list of at least one model's name")
+            for each in names:
+                checks.one_of("each of models", each, self.models)
+            if "k" in options or "criterion" in options:
+                options["k"] = [checks.whole("k", k) for k in np.atleast_1d(options.get("k", []))]
+                checks.one_of("criterion", options.setdefault("criterion", "bic"), _CRITERIA)
+                if not options["k"]:
+                    raise InputError("k must list the numbers of components for the criterion to choose from")
         return options
 
     @classmethod
@@ -83,16 +87,15 @@ class Study:
         """Paths in the file are relative to it. docs/experiments.md has the layout."""
         path = Path(path)
         try:
-            settings = tomllib.loads(path.read_text("utf-8-sig"))
-            settings["data"] = {
-                name: data_entry(each, path.parent) for name, each in settings.get("data", {}).items()
-            }
-            if "models" in settings:
-                settings["models"] = {
-                    name: model_entry(path.parent, **each) for name, each in settings["models"].items()
-                }
+            settings = {"data": {}, **tomllib.loads(path.read_text("utf-8-sig"))}
+            refuse_unknown(settings, [field.name for field in dataclasses.fields(cls)])
+            for section, make in (("data", data_entry), ("models", model_entry)):
+                entries: Any = settings.get(section)
+                for name in entries if isinstance(entries, dict) else ():
+                    with naming_entry(section, name):
+                        entries[name] = make(entries[name], path.parent)
             return cls(**settings)
-        except (ValueError, TypeError, AttributeError) as error:
+        except ValueError as error:
             raise InputError(f"{path}: {error}") from error
 
     def _cells(self, seeds: list[int]) -> Iterator[tuple[dict[str, Any], Any, Any, dict[str, Any]]]:
@@ -119,7 +122,7 @@ class Study:
         running: dict[Any, tuple[dict[str, Any], Path | None]] = {}
         if folder is not None:
             folder.mkdir(parents=True, exist_ok=True)
-        pairs = sum(len(each.get("models", self.models)) for each in self.methods.values())
+        pairs = sum(len(set(each.get("models", self.models))) for each in self.methods.values())
         digest = functools.lru_cache(1)(fingerprint)
         held = functools.lru_cache(1)(functools.partial(hold, client))
 

@@ -1,38 +1,27 @@
 """A study's table, and its summaries over seeds."""
 
 import dataclasses
-import re
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from bayesmix import plots
-from bayesmix.results.summary import Summary, shown
-from bayesmix.support.checks import InputError
-from bayesmix.support.text import printable
+from bayesmix.experiments import typesetting
+from bayesmix.results.summary import Summarised, Summary
+from bayesmix.support.checks import InputError, one_of
 
 _KEYS = ["data", "model", "method"]
 _MEASURES = ["true_clusters", "clusters", "nmi", "ari", "held_out", "seconds"]
 _COLUMNS = [
-    *_KEYS,
-    "seed",
-    *_MEASURES[:2],
-    "lower",
-    "upper",
-    *_MEASURES[2:5],
-    "held_out_se",
-    "seconds",
-    "converged",
-    "error",
+    *(*_KEYS, "seed", "true_clusters", "clusters", "lower", "upper", "nmi", "ari", "held_out", "held_out_se"),
+    *("seconds", "converged", "error", "summary_clusters", "tokens_scored", "k", "criterion", "at_edge"),
 ]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class StudyResult:
-    """table: one row a cell.
-
-    `lower` and `upper` bound K with 95% probability; `error` is empty unless it failed.
-    """
+class StudyResult(Summarised):
+    """table: one row a cell; docs/experiments.md explains its columns."""
 
     table: pd.DataFrame
 
@@ -40,7 +29,11 @@ class StudyResult:
     def of(cls, rows: list[dict[str, Any]]) -> "StudyResult":
         table = pd.DataFrame(rows).reindex(columns=_COLUMNS)
         return cls(
-            table.assign(converged=table.converged.eq(True), error=table.error.astype("str").fillna(""))
+            table.assign(
+                converged=table.converged.eq(True),
+                at_edge=table.at_edge.eq(True),
+                error=table.error.astype("str").fillna(""),
+            )
         )
 
     @property
@@ -64,6 +57,8 @@ class StudyResult:
     def paired(self, baseline: tuple[str, str] | None = None) -> pd.DataFrame:
         """Mean differences, seed by seed, from a (model, method), with errors; from the first if unset."""
         table = self.table
+        if baseline is not None and (isinstance(baseline, str) or len(baseline) != 2):
+            raise InputError(f"the baseline must be a pair (model, method), not {baseline!r}")
         model, method = baseline or table.loc[0, ["model", "method"]]
         is_baseline = (table.model == model) & (table.method == method)
         if not is_baseline.any():
@@ -75,29 +70,20 @@ class StudyResult:
             columns=["true_clusters", "true_clusters_se"], errors="ignore"
         )
 
-    def _for_print(self, plus_minus: str) -> pd.DataFrame:
+    def _for_print(self, measures: Sequence[str] | None = None) -> pd.DataFrame:
         means = self.over_seeds()
-        cells = {
-            name: [
-                f"{shown(mean)}{plus_minus}{error:.2g}" if error > 0 else "" if pd.isna(mean) else shown(mean)
-                for mean, error in zip(means[name], means[f"{name}_se"], strict=True)
-            ]
-            for name in self._measures
-        }
+        names = [one_of("each measure", name, self._measures) for name in measures or self._measures]
+        cells = {name: list(map(typesetting.with_error, means[name], means[f"{name}_se"])) for name in names}
         converged = means.converged.astype(str) + "/" + means.seeds.astype(str)
         return pd.DataFrame(cells, means.index).assign(converged=converged, failed=means.failed).reset_index()
 
-    def to_markdown(self) -> str:
-        table = self._for_print(" ± ")
-        rows = [
-            [re.sub(r"([\\`*\[\]<>|$&~]|\b_|_\b)", r"\\\1", printable(cell)) for cell in row]
-            for row in [table.columns, *table.to_numpy()]
-        ]
-        return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * table.shape[1], *rows[1:]])
+    def to_markdown(self, measures: Sequence[str] | None = None) -> str:
+        """Means ± their standard errors over seeds, of the given measures or of all."""
+        return typesetting.markdown(self._for_print(measures), len(_KEYS))
 
-    def to_latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
-        return str(self._for_print("\0").to_latex(index=False, escape=True)).replace("\0", r" $\pm$ ")
+    def to_latex(self, measures: Sequence[str] | None = None) -> str:
+        """The same as a `tabular`, which needs the booktabs package."""
+        return typesetting.latex(self._for_print(measures), len(_KEYS))
 
     def plot(self, measure: str = "clusters", ax: Any = None) -> Any:
         return plots.study(self, measure, ax)
@@ -110,7 +96,16 @@ class StudyResult:
         ]
         if unconverged := int((~table.converged & (table.error == "")).sum()):
             notes.append(f"NOT CONVERGED: {unconverged} of {len(table)} cells.")
-        tables = {"Over seeds": self._for_print(" ± ").set_index(_KEYS)}
+        for (name, criterion), rows in table.groupby(["method", "criterion"], sort=False):
+            edge = f"; in {rows.at_edge.sum()} of {len(rows)} cells it is at the edge of the grid"
+            notes.append(f"{name}: K was chosen by {criterion}{edge * bool(rows.at_edge.any())}.")
+        if table.tokens_scored.min() < 1:
+            notes.append(
+                "held_out leaves out words that the fitted rows lack, up to "
+                f"{1 - table.tokens_scored.min():.1%} of the tokens, so it compares fits on one split only."
+            )
+        notes.append("± is the standard error of the mean over seeds.")
+        tables = {"Over seeds": self._for_print().set_index(_KEYS)}
         if len(paired := self.paired()):
             tables["Paired differences"] = paired
         facts = {
@@ -119,9 +114,3 @@ class StudyResult:
             "baseline": f"{model}, {method}",
         }
         return Summary("Study", facts, notes, tables)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()

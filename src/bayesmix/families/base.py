@@ -93,6 +93,9 @@ class Family(Declared):
 
     # For the samplers in Numba.
 
+    def check_for_sampling(self, width: int) -> None:
+        """Refuse a prior under which the sampler could not be exact."""
+
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         """A function from a number of slots to an empty state tuple (see `families.kernel`)."""
         raise NotImplementedError

@@ -1,6 +1,5 @@
 """`fit_em`."""
 
-import time
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
 from bayesmix.support.cluster import hold
+from bayesmix.support.jit import clock
 from bayesmix.support.progress import reporting
 
 
@@ -44,7 +44,7 @@ def fit_em(
     history: keep every step's parameters.
     client: a `distributed.Client` to run the restarts on.
     """
-    began = time.monotonic()
+    began = clock()
     restarts = checks.whole("restarts", restarts)
     seed = checked_seed(seed)
     is_ml = checks.one_of("estimate", estimate, ("map", "ml")) == "ml"
@@ -86,7 +86,7 @@ def fit_em(
         data=rows.data,
         n=len(rows),
         seed=seed,
-        seconds=time.monotonic() - began,
+        seconds=clock() - began,
         remarks=held + sized,
         estimate=estimate,
         assignments=assignments,

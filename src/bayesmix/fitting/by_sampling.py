@@ -44,7 +44,7 @@ def sample(
     checkpoint: a file that the run is saved to as it goes. The same call resumes from it.
     """
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
-    budget = BUDGET * checks.positive("budget", budget)
+    budget, split_merge = BUDGET * checks.positive("budget", budget), checks.flag("split_merge", split_merge)
     model, rows = model_and_rows(model, data)
     method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
     given = None if init is None else engines.given_starts(init, chains, len(rows))
@@ -72,7 +72,7 @@ def sample(
             seed=seed,
             remarks=remarks,
             method=method,
-            split_merge=bool(split_merge),
+            split_merge=split_merge,
             request=request,
             run=Run.of(positions, warmup, draws, budget=budget, dispersed=is_dispersed),
         )

@@ -93,8 +93,7 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
         return plain, f"{found}, so a multinomial will do"
     if is_narrow or effect > _MOST_EFFECT:
         return OverdispersedMultinomial(), f"{found}, so components are overdispersed"
-    # The pilot's clusters absorb part of each burst, so its effect is too low; that of no clusters is too
-    # high.
+    # The pilot's clusters absorb part of each burst, so its effect is too low, and that of none too high.
     effect = max(effect, min(2 * effect - 1, design_effect(rows, 0 * labels)[0]))
     tempered = Multinomial(round(plain.concentration * effect, 3), round(1 / effect, 3))
     return tempered, f"{found}: words come in bursts, so the likelihood has the power 1/{effect:.2f}"

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from typing import Any
 
 from bayesmix.data.dataset import as_dataset
@@ -11,6 +10,7 @@ from bayesmix.inference.chains.driver import BUDGET, Run
 from bayesmix.priors.base import MOST_COMPONENTS
 from bayesmix.results.topics import LDAPosterior, PLSAFit
 from bayesmix.support import checks
+from bayesmix.support.jit import clock
 from bayesmix.support.progress import reporting
 from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
@@ -37,7 +37,7 @@ def fit_plsa(
         are for counts; weights get them in units of the mean weight. "ml" uses neither.
     tol: stop once a step gains less than this a token.
     """
-    began, data, seed = time.monotonic(), as_dataset(data), checked_seed(seed)
+    began, data, seed = clock(), as_dataset(data), checked_seed(seed)
     k, restarts = checks.whole("k", k, most=MOST_COMPONENTS), checks.whole("restarts", restarts)
     max_iter = checks.whole("max_iter", max_iter)
     tol = 0.0 if tol == 0 else checks.positive("tol", tol)
@@ -65,7 +65,7 @@ def fit_plsa(
     return PLSAFit(
         data=data,
         seed=seed,
-        seconds=time.monotonic() - began,
+        seconds=clock() - began,
         k=k,
         alpha=priors[0],
         concentration=priors[1],

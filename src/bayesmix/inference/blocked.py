@@ -7,6 +7,7 @@ import numpy as np
 from bayesmix.inference.chains.chain import TRACED, Batch, Position
 from bayesmix.inference.passes import Passes
 from bayesmix.inference.shards import LocalRows
+from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.support.arrays import Array, Random
@@ -19,6 +20,19 @@ class BlockedSampler:
         self.passes = Passes(model.family_at(), rows, self.k)
         entries = rows.pilot.entries.size / len(rows.pilot)
         self.work = 2e5 + self.k * (40 * self.passes.algebra.n_features + len(rows) * (10 + entries / 4))
+
+    def scatter(self, clusters: int, rng: np.random.Generator) -> Array:
+        """Labels around random rows.
+
+        Random labels would give every component the same parameters, and the more rows there are, the
+        longer those take to part.
+        """
+        family, pilot = self.model.family_at(), self.passes.rows.pilot
+        centres = family.check(pilot.take(rng.choice(len(pilot), clusters, replace=clusters > len(pilot))))
+        parameters = Encoded(family, centres, self.passes.survey).fit(np.arange(clusters), self.k)
+        log_weights = np.where(np.arange(self.k) < clusters, 0.0, -np.inf)
+        scores = self.passes.scores(parameters, log_weights, family.likelihood_power)
+        return self.passes.draw(scores, int(rng.integers(2**63))).labels
 
     def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position:
         learned = self.model.family.hyperparameter()

@@ -27,7 +27,8 @@ def choose_method(model: Mixture, method: str, rows: LocalRows) -> str:
     if not model.family.is_conjugate:
         if method in ("collapsed", "blocked") or is_sharded:
             raise InputError(
-                f"{family} is not conjugate, so it needs method='auto' (Neal's algorithm 8), on one machine"
+                f"{family} is not conjugate, so it needs method='auto' (Neal's algorithm 8) "
+                "and rows that are not sharded"
             )
         if model.prior.refusal("collapsed") and not model.prior.refusal("blocked"):
             raise InputError(
@@ -44,6 +45,7 @@ def choose_method(model: Mixture, method: str, rows: LocalRows) -> str:
         raise InputError(
             "the collapsed sampler needs all rows in one process; use method='blocked' on shards"
         )
+    model.family.check_for_sampling(rows.pilot.width)
     refuse_if_unfit(model, "blocked" if method == "blocked" else "collapsed")
     return method
 
@@ -126,6 +128,9 @@ def start_chains(
     """
     crowded = min(_most_starting_clusters(n), most, math.inf if model.family.is_conjugate else 30)
     counts = np.geomspace(crowded, 1, len(rngs)).round().astype(int)
-    starts = given or [rng.integers(count, size=n) for rng, count in zip(rngs, counts, strict=True)]
+    starts = given or [
+        sampler.scatter(count, rng) if isinstance(sampler, BlockedSampler) else rng.integers(count, size=n)
+        for rng, count in zip(rngs, counts, strict=True)
+    ]
     alphas = [quantile(model.prior.hyperparameter(), 0.1 + 0.8 * rng.random()) for rng in rngs]
     return list(map(sampler.start, (within(labels, most) for labels in starts), alphas, rngs))

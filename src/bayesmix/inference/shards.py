@@ -1,5 +1,6 @@
 """Where the rows are: in this process, or in shards that stay on the workers of a Dask cluster."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +58,9 @@ class Shards(LocalRows):
             [sample for sample, at in zip(samples, positions, strict=True) if len(at)]
         )
 
+    def __array__(self, *_: Any, **__: Any) -> Array:
+        raise InputError("sharded rows stay on the workers, and only sample and fit_em take them")
+
     def __repr__(self) -> str:
         return f"<Shards: {len(self):,} rows x {self.pilot.width:,} features, in {len(self.pieces)} shards>"
 
@@ -76,18 +80,25 @@ class Shards(LocalRows):
         return self.client.gather(futures)
 
 
-def shard(data: Any, client: Any, shards: int | None = None) -> Shards:
+def shard(data: Any, client: Any, shards: int | None = None, **reading: Any) -> Shards:
     """Spread rows over a `distributed.Client`, for `fit_em` and for `sample(method="blocked")`.
 
     data: a Dask array cut by rows; a list of files that the workers can read, or of delayed or
         future tables; or a table in memory, which is cut into `shards` (one a worker if unset).
+    reading: options of `read`, for files.
     """
     import dask.array
 
+    if not hasattr(client, "submit"):
+        raise InputError(f"client must be a distributed.Client, not {type(client).__name__}")
+    data = [data] if isinstance(data, str | os.PathLike) else data
     if isinstance(data, dask.array.Array):
         data = list(data.rechunk(dict.fromkeys(range(1, data.ndim), -1)).to_delayed().ravel())
     if isinstance(data, list) and data and all(isinstance(each, str | os.PathLike) for each in data):
-        return Shards(client, [client.submit(read, os.fspath(path), pure=False) for path in data])
+        reader = functools.partial(read, **reading)
+        return Shards(client, [client.submit(reader, os.fspath(path), pure=False) for path in data])
+    if reading:
+        raise InputError(f"{min(reading)} is an option for files only")
     if isinstance(data, list) and data and all(hasattr(each, "key") for each in data):
         return Shards(client, client.map(as_dataset, client.compute(data), pure=False))
     whole_data = as_dataset(data)

@@ -19,7 +19,7 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
     ax.vlines(
         counts.index,
         (counts - errors).clip(0),
-        counts + errors,
+        (counts + errors).clip(upper=1),
         "black",
         linewidth=0.7 if counts.index[-1] < 40 else 0.3,
     )

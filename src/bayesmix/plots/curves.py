@@ -99,6 +99,11 @@ def study(result: Any, measure: str = "clusters", ax: Any = None) -> Any:
         places = np.arange(len(names))
         ax.hlines(truth, places - 0.4, places + 0.4, style.GREY, linewidth=1, label=" truth")
     ax.margins(x=0.05, y=0.25)  # room for the legend
+    if measure in ("clusters", "nmi", "seconds"):
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
+    if measure in ("nmi", "ari"):
+        low, high = ax.get_ylim()
+        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
     ax.set_xticks(range(len(names)), map(style.literal, names), rotation=30, ha="right")
     ax.legend(
         frameon=False,

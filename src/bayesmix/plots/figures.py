@@ -35,7 +35,11 @@ def overview(result: Any) -> Any:
     ]
     if isinstance(result, Posterior):
         drawers = [counts.cluster_count, counts.trace, clusters.co_clustering]
-    if isinstance(family, Gaussian) and width <= 2:
+    if (
+        isinstance(family, Gaussian)
+        and width <= 2
+        and (len(result.data) == result.n or not isinstance(result, Sampled))
+    ):
         drawers.append(clusters.density)
     else:
         drawers.append(

@@ -12,13 +12,13 @@ from bayesmix.data.dataset import Dataset, match_features
 from bayesmix.families.base import WordCounts
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import storage
-from bayesmix.results.summary import Summary
+from bayesmix.results.summary import Summarised
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Summarised):
     """data: the rows that were fitted. seed: repeats the fit. versions: of the packages that made it."""
 
     data: Dataset
@@ -26,9 +26,6 @@ class Result:
     seconds: float = 0.0
     remarks: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=storage.package_versions)
-
-    def summary(self) -> Summary:
-        raise NotImplementedError
 
     def predict_proba(self, data: Any) -> Array:
         raise NotImplementedError
@@ -69,17 +66,12 @@ class Result:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         storage.write(path, type(self).__name__, fields, self._arviz_groups(), overwrite)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
-
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MixtureResult(Result):
-    """model: as fitted, with every prior resolved. n: rows fitted; `data` is a sample of them if they were
-    sharded.
+    """model: as fitted, with every prior resolved.
+
+    n: the rows fitted. `data` is a sample of them if they were sharded.
     """
 
     model: Mixture

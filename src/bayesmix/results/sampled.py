@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import time
 import warnings
 from typing import Any, Self
 
@@ -18,6 +17,7 @@ from bayesmix.results.base import Result
 from bayesmix.support import progress as progress_bars
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import ConvergenceWarning, fits_in_memory, whole
+from bayesmix.support.jit import clock
 
 CHECKPOINT_SECONDS = 20.0
 
@@ -84,16 +84,16 @@ class Sampled(Result):
         client: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
-        run, saved = self.run, time.monotonic()
+        run, saved = self.run, clock()
         fits_in_memory(160.0 * len(run.chains) * run.draws, f"{run.draws:,} draws a chain", "ask for fewer")
         began = saved - self.seconds
 
         def save_if_due(seconds: float = CHECKPOINT_SECONDS) -> None:
             nonlocal saved
-            self.seconds = time.monotonic() - began
-            if checkpoint is not None and time.monotonic() - saved >= seconds:
+            self.seconds = clock() - began
+            if checkpoint is not None and clock() - saved >= seconds:
                 self.save(checkpoint, overwrite=True)
-                saved = time.monotonic()
+                saved = clock()
 
         def is_converged() -> bool:
             self._forget()

@@ -72,6 +72,19 @@ class Summary(str):
         return {"title": self.heading, **plain(facts, "index"), "notes": self.notes, **tables}
 
 
+class Summarised:
+    """Shows itself as its summary."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
+
+
 def shown(value: Any) -> str:
     if isinstance(value, float):
         return (

@@ -56,6 +56,13 @@ def probability(name: str, value: Any) -> float:
     return checked
 
 
+def flag(name: str, value: Any) -> bool:
+    """Text such as "false" would count as true."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+        raise InputError(f"{name} must be true or false, not {_shown(value)}")
+    return bool(value)
+
+
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {_shown(value)}")

@@ -7,6 +7,7 @@ import inspect
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -115,9 +116,7 @@ large_operation = functools.partial(operation, inline=False)
 
 
 class _WhileCompiling(event.Listener):
-    """Says once that kernels are being compiled, and pauses the garbage collector, which would take a fifth
-    of the time.
-    """
+    """Says once that kernels are compiling. Pauses the garbage collector, which would take a fifth of it."""
 
     has_said, outermost = False, None
 
@@ -139,4 +138,11 @@ class _WhileCompiling(event.Listener):
             gc.enable()
 
 
+_WAITING = event.TimingListener()
 event.register("numba:compile", _WhileCompiling())
+event.register("numba:compiler_lock", _WAITING)
+
+
+def clock() -> float:
+    """Seconds, less those spent compiling or loading kernels, which would count against the first fit."""
+    return time.monotonic() - (_WAITING.duration if _WAITING.done else 0.0)

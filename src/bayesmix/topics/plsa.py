@@ -94,10 +94,9 @@ def run(
     threads: int,
     fold_in: bool = False,
 ) -> Topics:
-    """EM from the given start. `priors` are pseudo-counts for the mixes and the words; zeros give
-    maximum likelihood.
+    """EM from the given start. With `fold_in` the topics stay as they are.
 
-    With `fold_in` the topics stay as they are.
+    `priors` are pseudo-counts for the mixes and the words; zeros give maximum likelihood.
     """
     width, k = matrix.shape[1], len(words)
     # Frequent words first, so that their rows share the cache's pages.

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
-from scipy.special import betaln, gammaln
+from scipy.special import gammaln
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family, component_table, with_entries
 from bayesmix.families.binomial import clusters
+from bayesmix.families.binomial.algebra import CoinAlgebra
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array, floored_log
 from bayesmix.support.checks import InputError
@@ -84,8 +85,8 @@ class Binomial(Family):
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         return clusters.factory(data, self.a, self.b)
 
-    def algebra(self, width: int, survey: Array) -> "_Algebra":
-        return _Algebra(self.a, self.b, width)
+    def algebra(self, width: int, survey: Array) -> CoinAlgebra:
+        return CoinAlgebra(self.a, self.b, width)
 
     def encode(self, data: Dataset, survey: Array) -> Any:
         return sparse.hstack([sparse.csr_array(data.trials[:, None]), data.counts], "csr", float)
@@ -135,40 +136,3 @@ class Binomial(Family):
 
 def _by_entry(data: Dataset) -> Array:
     return np.repeat(data.trials, np.diff(data.counts.indptr))
-
-
-class _Algebra(NamedTuple):
-    """Features are the trials, then the successes. Parameters stack log p and log(1 - p)."""
-
-    a: float
-    b: float
-    width: int
-
-    @property
-    def n_features(self) -> int:
-        return self.width + 1
-
-    def features(self, encoded: Array) -> Array:
-        return encoded
-
-    def coefficients(self, parameters: Array) -> tuple[Array, Array]:
-        heads, tails = parameters
-        return np.concatenate([tails.sum(0, keepdims=True), heads - tails]), 0.0
-
-    def _posterior(self, stats: Array, a: Array, b: Array) -> Array:
-        return np.stack([stats[1:] + a, np.maximum(stats[0] - stats[1:], 0) + b])
-
-    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Array:
-        has_prior = (stats[0] == 0) | (not maximum_likelihood)
-        mass = self._posterior(stats, self.a * has_prior, self.b * has_prior)
-        return np.maximum(floored_log(mass / mass.sum(0), LOG_TINY), LOG_TINY)
-
-    def log_prior(self, parameters: Array) -> Array:
-        return (self.a * parameters[0] + self.b * parameters[1] - betaln(self.a, self.b)).sum(0)
-
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
-        logs = random.log_gamma(self._posterior(stats, self.a, self.b))
-        return logs - np.logaddexp(logs[0], logs[1])
-
-    def log_evidence(self, stats: Array, sizes: Array) -> Array:
-        return (betaln(*self._posterior(stats, self.a, self.b)) - betaln(self.a, self.b)).sum(0)

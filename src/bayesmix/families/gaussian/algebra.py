@@ -116,7 +116,9 @@ class FullAlgebra(NamedTuple):
         bartlett = np.tril(random.normal((k, self.d, self.d)), -1) + chi[:, None] * np.eye(self.d)
         root = np.linalg.cholesky(scale.T) @ np.linalg.inv(bartlett).mT
         shift = (root * random.normal((k, 1, self.d))).sum(2).T / np.sqrt(self.prior.precision + sizes)
-        return mean + shift, (root @ root.mT).T
+        covariances = root @ root.mT
+        covariances *= 1 + 1e-12 * np.eye(self.d)  # a vague prior's draw can be singular but for rounding
+        return mean + shift, covariances.T
 
     def size_term(self, sizes: Array) -> Array:
         """The part of the log evidence that depends on the number of rows alone."""

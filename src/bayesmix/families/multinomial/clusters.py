@@ -36,7 +36,6 @@ class Clusters(NamedTuple):
     later: Array  # for each row, one that is scanned a little later
     power: float
     concentration_prior: Array
-    word_totals: Array
     concentration: Array
     prior_total: Array
     sampled: Array
@@ -60,7 +59,7 @@ def factory(data: Dataset, by_word: Array, concentration: Any, power: float) -> 
     largest = int(counts.sum(axis=0).max())
     count_type = np.int32 if largest < 2**30 else np.int64
     table_size = 0 if np.ndim(concentration) else min(2 * largest + 2, TABLE_LIMIT)
-    fixed = (*_in_scan_order(data), power, hyperprior.terms(concentration), counts.sum(axis=0))
+    fixed = (*_in_scan_order(data), power, hyperprior.terms(concentration))
     return lambda capacity: Clusters(
         *fixed,
         concentration=by_word.copy(),

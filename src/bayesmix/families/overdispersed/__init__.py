@@ -16,6 +16,8 @@ from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array, Random
 
+_LEAST_TOTAL_SHAPE = 0.02  # their total is then below 1e-300 once in a million draws
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class OverdispersedMultinomial(WordCounts):
@@ -52,6 +54,13 @@ class OverdispersedMultinomial(WordCounts):
         entries = 1 + data.counts.nnz / len(data)
         score = 10 + entries + 4 * np.count_nonzero(data.counts.data > 1) / len(data)
         return score, 60 + 5 * score, 16.0 * data.width
+
+    def check_for_sampling(self, width: int) -> None:
+        if self.shape * width < _LEAST_TOTAL_SHAPE:
+            raise checks.InputError(
+                f"with shape={self.shape:g}, all parameters of a cluster can be too small for a double; "
+                f"to sample, shape must be at least {_LEAST_TOTAL_SHAPE / width:.2g}"
+            )
 
     def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
         pairs, pooled = pairs_of(data), None

@@ -63,9 +63,7 @@ def judge(traces: dict[str, Array], partitions: Array = None, dispersed: bool = 
 
 
 def disagreement(partitions: Array) -> float:
-    """The worst R-hat of the distance to a chain's first partition, which is 1 if all chains are as near to
-    it.
-    """
+    """The worst R-hat of the distance to a chain's first partition: 1 if all chains are as near to it."""
     chains, stored, n = partitions.shape
     compared = partitions[:, 1 + spread_out(stored - 1, _COMPARED_DRAWS)].reshape(-1, n)
     return max(

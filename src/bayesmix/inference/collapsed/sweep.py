@@ -21,7 +21,7 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.jit import compiled, entry_point
 from bayesmix.support.reference import by_reference
 
-SPLIT_MERGE, GROUP = range(2)
+_SPLIT_MERGE = 0  # the first kind of move; the second is the group move
 _GROWTH_COST = 50.0  # operations to grow a group by one row
 _UPDATES_TO_SETTLE = 8
 
@@ -102,7 +102,7 @@ def run(
         for kind in range(2 if n > 1 else 0):
             if plan.shares[kind] == 0:
                 continue
-            if kind == SPLIT_MERGE:
+            if kind == _SPLIT_MERGE:
                 moves.link_members(p)
             else:
                 for row in range(n):
@@ -111,7 +111,7 @@ def run(
             while spent < budget if draw < 0 else made < plan.proposals[kind]:
                 if is_full(p):
                     return -1.0
-                if kind == SPLIT_MERGE:
+                if kind == _SPLIT_MERGE:
                     spent += moves.split_or_merge(state, p, law, alike, plan.row_cost, rng)
                 else:
                     grown, scored = moves.move_group(state, p, law, alike, rng)
