@@ -5,6 +5,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
+from scipy.special import logsumexp
 
 import bayesmix as bm
 
@@ -118,3 +119,22 @@ def test_predictive_matches_enumeration(family):
             / np.exp(exact.log_joints(4, evidence, law)).sum()
         )
     exact.assert_mean(densities.T, expected)
+
+
+@pytest.mark.parametrize("family", ["multinomial", "binomial", "full"])
+def test_each_draws_leave_one_out_density_is_a_ratio_of_joints(family):
+    """Neighbouring draws differ in few rows, so most of these are reached by moving just those."""
+    (family, data, evidence), law = FAMILIES[family], exact.pitman_yor(0.8, 0.3)
+    model = bm.Mixture(family, bm.PitmanYor(0.8, 0.3))
+    post = exact.quietly(bm.sample, model, data, chains=1, warmup=0, draws=200, seed=0)
+    found = post.to_arviz(log_likelihood=True).log_likelihood["rows"].values[0]
+    joints = exact.log_joints(5, evidence, law)
+    for labels, densities in zip(post.partitions[0], found, strict=True):
+        for row in range(5):
+            moved = np.where(np.arange(5) == row, np.arange(labels.max() + 2)[:, None], labels)
+            others = [
+                np.flatnonzero((labels == k) & (np.arange(5) != row)) for k in set(np.delete(labels, row))
+            ]
+            without = law(np.array([len(each) for each in others])) + sum(map(evidence, others))
+            with_row = logsumexp(joints[np.unique(exact.partition_number(moved))])
+            assert densities[row] == pytest.approx(with_row - without, abs=1e-6)

@@ -1,4 +1,4 @@
-"""The pass over the rows, in Numba and in JAX, against plain formulas and against each other."""
+"""The pass over the rows, in Numba, NumPy and JAX, against plain formulas and against each other."""
 
 import pickle
 import subprocess
@@ -16,6 +16,7 @@ import bayesmix as bm
 from bayesmix.inference import passes
 from bayesmix.inference.passes import in_jax
 from bayesmix.inference.passes.in_numba import NumbaPart
+from bayesmix.inference.passes.in_numpy import NumpyPart
 from bayesmix.inference.passes.terms import Rule, Scores
 
 
@@ -64,6 +65,24 @@ def test_jax_follows_the_formulas_over_several_blocks_and_after_pickling(density
     features = rng.poisson(density, (1100, 12)) * 1.0
     part = in_jax.JaxPart(sparse.csr_array(features), bm.Multinomial(1.0).algebra(12, None), 5)
     assert_follows_the_formulas(pickle.loads(pickle.dumps(part)), features, 5, rng)
+
+
+def test_wide_gaussian_products_follow_the_formulas(monkeypatch):
+    rng = np.random.default_rng(0)
+    points = 0.1 * rng.random((600, 37))
+    algebra = bm.Gaussian().resolve(bm.Dataset(points)).algebra(37, None)
+    monkeypatch.setattr("bayesmix.families.gaussian.algebra._CELLS_AT_ONCE", 1)
+    assert_follows_the_formulas(NumpyPart(points, algebra), algebra.features(points), 5, rng)
+
+
+def test_wide_gaussian_products_give_the_fit_that_features_do(monkeypatch):
+    model = bm.Mixture(bm.Gaussian(), bm.Finite(2))
+    data = model.simulate(80, 3, seed=0)
+    narrow = bm.fit_em(model, data, restarts=1, seed=0)
+    expected = [*narrow.objective, *narrow.log_predictive(data)]
+    monkeypatch.setattr("bayesmix.families.gaussian._WIDE_FROM", 1)
+    wide = bm.fit_em(model, data, restarts=1, seed=0)
+    np.testing.assert_allclose([*wide.objective, *wide.log_predictive(data)], expected, rtol=1e-9)
 
 
 @pytest.fixture

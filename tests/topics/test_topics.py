@@ -30,6 +30,16 @@ def test_lda_matches_enumeration(k):
     exact.assert_frequencies(post.assignments[..., 0], np.full(k, 1 / k))
 
 
+@pytest.mark.parametrize("k", [37, 131])
+def test_lda_is_exact_among_many_topics(k):
+    """Two tokens of one word in one document: the same topic has these odds against any given other."""
+    post = exact.quietly(
+        bm.sample_lda, [[2, 0]], k, alpha=0.02, concentration=0.3, chains=1, draws=30_000, seed=0
+    )
+    odds, (first, second) = (1.02 / 0.02) * (1.3 / 1.6) / 0.5, post.assignments.T.astype(int)
+    exact.assert_frequencies((second - first).T % k, np.append(odds, np.ones(k - 1)) / (odds + k - 1))
+
+
 @pytest.mark.parametrize("priors", [(0.0, 0.0), (0.3, 0.2)])
 def test_a_plsa_step_is_the_textbooks(priors):
     rng = np.random.default_rng(0)

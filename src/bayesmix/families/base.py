@@ -18,6 +18,7 @@ class Algebra(Protocol):
 
     A row's log-likelihood is linear in its F features, so the sufficient statistics `stats` (F x K)
     are sums of features, and `sizes` (K) are sums of rows. Every array of parameters has K last.
+    An algebra whose features are costly may add `products` and `sums`, as the wide Gaussian's does.
     """
 
     @property

@@ -28,9 +28,10 @@ class Encoded:
             chunk = slice(start, start + step)
             yield chunk, self.algebra.features(self.rows if step >= len(self.data) else self.rows[chunk])
 
-    def statistics(self, labels: Array, k: int) -> tuple[Array, Array]:
-        """Of labelled rows, with the power applied."""
-        stats, power = np.zeros((self.algebra.n_features, k)), self.family.likelihood_power
+    def _sums(self, labels: Array, k: int) -> Array:
+        if hasattr(self.algebra, "sums"):
+            return self.algebra.sums(self.rows, 1.0 * (labels[:, None] == np.arange(k)))
+        stats = np.zeros((self.algebra.n_features, k))
         for chunk, features in self._chunks(1):
             own = labels[chunk]
             if sparse.issparse(features):
@@ -39,7 +40,12 @@ class Encoded:
             else:
                 members = sparse.csc_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (k, len(own)))
                 stats += (members @ features).T
-        return power * stats, power * np.bincount(labels, minlength=k)
+        return stats
+
+    def statistics(self, labels: Array, k: int) -> tuple[Array, Array]:
+        """Of labelled rows, with the power applied."""
+        power = self.family.likelihood_power
+        return power * self._sums(labels, k), power * np.bincount(labels, minlength=k)
 
     def fit(self, labels: Array, k: int, maximum_likelihood: bool = False, steps: int | None = None) -> Any:
         """The parameters that fit labelled rows best."""
@@ -52,5 +58,7 @@ class Encoded:
     def log_likelihoods(self, parameters: Any, k: int) -> Iterator[Array]:
         """Chunks of rows x k: log p(row | component), less the rows' constants and without the power."""
         slopes, offsets = self.algebra.coefficients(parameters)
+        if hasattr(self.algebra, "products"):
+            return iter([self.algebra.products(self.rows, slopes) + offsets])
         slopes = np.ascontiguousarray(slopes)
         return (features @ slopes + offsets for _, features in self._chunks(k))

@@ -10,13 +10,14 @@ from numpy.random import Generator
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
 from bayesmix.families.gaussian import clusters
-from bayesmix.families.gaussian.algebra import Conjugate, DiagonalAlgebra, FullAlgebra
+from bayesmix.families.gaussian.algebra import Conjugate, DiagonalAlgebra, FullAlgebra, WideAlgebra
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 
 MOST_FULL_WIDTH = 1000
 _RELATIVE_FLOOR = 1e-6
+_WIDE_FROM = 36  # columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -168,7 +169,7 @@ class Gaussian(Family):
 
     def algebra(self, width: int, survey: Array) -> Any:
         if self.kind == "full":
-            return FullAlgebra(self._conjugate())
+            return (WideAlgebra if self._used.sum() >= _WIDE_FROM else FullAlgebra)(self._conjugate())
         return DiagonalAlgebra(self._conjugate(), self.kind == "spherical", self.kind == "known")
 
     def encode(self, data: Dataset, survey: Array) -> Array:

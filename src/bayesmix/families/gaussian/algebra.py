@@ -9,6 +9,8 @@ from scipy import special
 
 from bayesmix.support.arrays import Array
 
+_CELLS_AT_ONCE = 1 << 20
+
 
 class Conjugate(NamedTuple):
     mean: Array
@@ -128,6 +130,32 @@ class FullAlgebra(NamedTuple):
     def log_evidence(self, stats: Array, sizes: Array) -> Array:
         scale = self._posterior(stats, sizes)[3]
         return self.size_term(sizes) - (self.prior.dof + sizes) / 2 * np.linalg.slogdet(scale.T)[1]
+
+
+class WideAlgebra(FullAlgebra):
+    """With many columns, matrix products are cheaper than writing out each row's features."""
+
+    def products(self, encoded: Array, slopes: Array) -> Array:
+        """features(encoded) @ slopes."""
+        (first, second, _), d, k = _pairs(self.d), self.d, slopes.shape[1]
+        forms, products = np.zeros((d, k, d)), encoded @ slopes[:d]
+        forms[first, :, second] = slopes[d:]
+        step = max(_CELLS_AT_ONCE // (k * d), 256)
+        for start in range(0, len(encoded), step):
+            rows = encoded[start : start + step]
+            halves = (rows @ forms.reshape(d, -1)).reshape(-1, k, d)
+            products[start : start + step] += np.einsum("nkd,nd->nk", halves, rows)
+        return products
+
+    def sums(self, encoded: Array, shares: Array) -> Array:
+        """features(encoded).T @ shares. Among many columns, few rows have a share in two components."""
+        (first, second, _), stats = _pairs(self.d), np.empty((shares.shape[1], self.n_features))
+        for component, own in zip(stats, shares.T, strict=True):
+            members = np.flatnonzero(own)
+            roots = np.sqrt(own[members])
+            rows = encoded[members] * roots[:, None]
+            component[: self.d], component[self.d :] = roots @ rows, (rows.T @ rows)[first, second]
+        return stats.T
 
 
 class DiagonalAlgebra(NamedTuple):

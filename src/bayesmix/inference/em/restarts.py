@@ -20,7 +20,6 @@ from bayesmix.support.progress import Report
 from bayesmix.support.threads import map_threads, thread_count
 
 _MOST_THREADS = 4  # each holds a start's parameters
-_SCREENING = 1e4  # times the tolerance, for a start that may not be the best
 
 
 @dataclasses.dataclass(eq=False)
@@ -52,7 +51,9 @@ class Restarts:
         weights = self.model.prior.mode(sizes * len(self.rows) / len(labels) + 1e-3, self.maximum_likelihood)
         start = Estimate(weights, self._pilot.fit(labels, k, steps=4))
         start = self.em.anneal(start, self.model.family.seeding_heats)
-        return self.em.improve(start, self.max_iter, _SCREENING * self.tol, self.history)
+        # Among many rows, a start that is behind creeps on for long, and modes differ by far more.
+        looseness = float(np.clip(5 * len(self.rows), 1e4, 1e5))
+        return self.em.improve(start, self.max_iter, looseness * self.tol, self.history)
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
         self.em, self._seeder  # noqa: B018  (made once, before the threads ask for them)

@@ -11,6 +11,7 @@ from scipy import sparse
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
 from bayesmix.inference.passes.in_numba import NumbaPart
+from bayesmix.inference.passes.in_numpy import NumpyPart
 from bayesmix.inference.passes.terms import NO_WEIGHT, Rule, Scores, Totals
 from bayesmix.inference.shards import LocalRows
 from bayesmix.support import lanes
@@ -60,13 +61,14 @@ def _make_part(piece: Dataset, family: Family, survey: Array, k: int) -> Any:
     encoded, algebra = family.encode(family.check(piece), survey), family.algebra(piece.width, survey)
     is_sparse = sparse.issparse(encoded)
     entries = encoded.nnz if is_sparse else len(piece) * algebra.n_features
-    is_too_large = not is_sparse and entries > MOST_FEATURES_HELD
+    has_products = hasattr(algebra, "products")
+    is_too_large = not (is_sparse or has_products) and entries > MOST_FEATURES_HELD
     if is_too_large or entries * k >= ACCELERATED_FROM:
         from bayesmix.inference.passes import in_jax
 
         if is_too_large or in_jax.has_accelerator():
             return in_jax.JaxPart(encoded, algebra, k)
-    return NumbaPart(algebra.features(encoded))
+    return NumpyPart(encoded, algebra) if has_products else NumbaPart(algebra.features(encoded))
 
 
 def _constant(piece: Dataset, _: Any, family: Family) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental.sparse import BCSR
 from scipy import sparse
 
-from bayesmix.inference.passes.terms import Rule, Scores, Totals
+from bayesmix.inference.passes.terms import Rule, Scores, Totals, share_out
 from bayesmix.support.arrays import Array, pad
 
 # Numbers in a block. On a CPU it should fit the cache; an accelerator wants much work at once.
@@ -48,18 +48,8 @@ def _visit(algebra: Any, block: _Block, scores: Scores, rule: Rule, given: Array
     """The sums so far with this block's added, and its labels."""
     features = algebra.features(block.rows)
     logs = scores.power * (features @ scores.slopes) + scores.offsets
-    log_rows = logs.max(axis=1)
-    mass = jnp.exp(logs - log_rows[:, None])
-    if rule < Rule.HARD:
-        total, labels = mass.sum(axis=1), jnp.zeros(0, int)
-        shares, log_rows = mass * (block.is_real / total)[:, None], log_rows + jnp.log(total)
-    else:
-        if rule == Rule.DRAW:
-            cumulative = jnp.cumsum(mass, axis=1)
-            labels = jnp.argmax((cumulative >= given[:, None] * cumulative[:, -1:]) & (mass > 0), axis=1)
-        else:
-            labels = given if rule == Rule.GIVEN else logs.argmax(axis=1)
-        shares = jax.nn.one_hot(labels, logs.shape[1], dtype=float) * block.is_real[:, None]
+    shares, log_rows, labels = share_out(logs, rule, given)
+    shares *= block.is_real[:, None]
     stats = scores.power * ((features.T if block.transposed is None else block.transposed) @ shares)
     return jax.tree.map(jnp.add, sums, (stats, shares.sum(axis=0), log_rows @ block.is_real)), labels
 
@@ -91,7 +81,7 @@ class JaxPart:
         return blocks
 
     def visit(self, scores: Scores, rule: Rule, given: Array) -> Totals:
-        rule, labels = Rule.SOFT if rule < Rule.HARD else rule, []
+        labels = []
         with jax.enable_x64(True):
             algebra, scores = jax.device_put((self.algebra, scores))
             sums = jax.device_put((np.zeros(scores.slopes.shape), np.zeros(self.k), np.zeros(())))

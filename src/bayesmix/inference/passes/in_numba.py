@@ -10,14 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from bayesmix.inference.choice import NEGLIGIBLE, choose, peak_of
-from bayesmix.inference.passes.terms import NO_WEIGHT, Rule, Scores, Totals
+from bayesmix.inference.passes.terms import LEAST_SHARE, NO_WEIGHT, Rule, Scores, Totals
 from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
 from bayesmix.support.jit import entry_point, inlined
 from bayesmix.support.lanes import WIDTH
 from bayesmix.support.threads import map_threads, stretches, thread_count
 
-_LEAST_SHARE = 650.0  # in the log; below it products turn subnormal, and arithmetic slow
 _THREADS_FROM = 1e7  # multiplications in a pass
 _AHEAD = 16  # entries by which rows of the tables are fetched early
 
@@ -67,7 +66,7 @@ def _share(p: _Pass, start: int, end: int, peak: float, negligible: float) -> fl
     for low in range(0, slots, WIDTH):
         logs = lanes.load(p.scores, low) + lanes.load(p.offsets, low) - peak
         if lanes.count_at_most(logs, -negligible) < WIDTH:
-            masses = lanes.exp(logs) * lanes.above(logs, -_LEAST_SHARE)
+            masses = lanes.exp(logs) * lanes.above(logs, -LEAST_SHARE)
             lanes.store(p.scores, low, masses)
             p.groups[count], count, sums = low, count + 1, sums + masses
     total = lanes.total(sums)
@@ -94,7 +93,7 @@ def _visit(p: _Pass, rule: int, first_row: int, end_row: int) -> float:
         elif rule != Rule.GIVEN.value:
             peak = peak_of(p.scores, p.offsets, slots)
             if rule != Rule.HARD.value:
-                negligible = NEGLIGIBLE if rule == Rule.SOFT.value else _LEAST_SHARE
+                negligible = NEGLIGIBLE if rule == Rule.SOFT.value else LEAST_SHARE
                 log_likelihood += peak + math.log(_share(p, start, end, peak, negligible))
                 continue
             best = 0

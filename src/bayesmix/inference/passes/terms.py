@@ -1,12 +1,15 @@
-"""What goes into a pass over the rows, and what comes out."""
+"""What goes into a pass over the rows, how rows are shared out, and what comes back."""
 
 import enum
 from typing import NamedTuple
 
+from bayesmix.inference.choice import NEGLIGIBLE
 from bayesmix.support.arrays import Array
 
 #: The log weight of a component that has none.
 NO_WEIGHT = -1e300
+#: Below exp(-this), products with a share turn subnormal, and arithmetic slow.
+LEAST_SHARE = 650.0
 
 
 class Rule(enum.IntEnum):
@@ -32,3 +35,19 @@ class Totals(NamedTuple):
     sizes: Array
     log_likelihood: float  # summed over the components under a soft rule; of the best under the hard one
     labels: Array  # empty under a soft rule
+
+
+def share_out(logs: Array, rule: Rule, given: Array) -> tuple[Array, Array, Array]:
+    """From rows x components of log weights, in NumPy or JAX: the shares, log-likelihoods and labels."""
+    xp, peaks = logs.__array_namespace__(), logs.max(axis=1)
+    gaps = logs - peaks[:, None]
+    mass = xp.where(gaps > -(NEGLIGIBLE if rule == Rule.SOFT else LEAST_SHARE), xp.exp(gaps), 0.0)
+    if rule < Rule.HARD:
+        total = mass.sum(axis=1)
+        return mass / total[:, None], peaks + xp.log(total), xp.zeros(0, int)
+    if rule == Rule.DRAW:
+        cumulative = xp.cumsum(mass, axis=1)
+        labels = xp.argmax((cumulative >= given[:, None] * cumulative[:, -1:]) & (mass > 0), axis=1)
+    else:
+        labels = given if rule == Rule.GIVEN else logs.argmax(axis=1)
+    return (labels[:, None] == xp.arange(logs.shape[1])).astype(float), peaks, labels
