@@ -7,7 +7,7 @@ import bayesmix as bm
 
 truth = bm.Mixture(bm.Multinomial(concentration=0.05), bm.Finite(10, weight_concentration=3))
 data = (
-    bm.read(sys.argv[1]) if len(sys.argv) > 1 else truth.simulate(600, features=1000, length=(6, 14), seed=0)
+    bm.read(sys.argv[1]) if len(sys.argv) > 1 else truth.simulate(600, features=1000, length=(3, 9), seed=0)
 )
 
 comparison = bm.compare(data, seed=0)

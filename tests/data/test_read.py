@@ -49,7 +49,7 @@ def contents(data):
         (TABLE.removeprefix("sample,"), "data.csv"),
         (TABLE + "Total,9.5,3.75,-\n", "data.csv"),
         (unicodedata.normalize("NFD", TABLE), "data.csv"),
-        (gzip.compress(TABLE.encode()), "data.csv.gz"),
+        (gzip.compress(TABLE.encode(), mtime=0), "data.csv.gz"),
     ],
 )
 def test_a_table_as_people_save_it(read, content, name):
@@ -177,7 +177,7 @@ def test_sparse_formats_agree(read, tmp_path):
             "9,999,999,999 entries",
             None,
         ),
-        (gzip.compress(b"some words")[:-6], "a.txt.gz", "damaged", None),
+        (gzip.compress(b"some words", mtime=0)[:-6], "a.txt.gz", "damaged", None),
         ("not a workbook", "a.xlsx", "workbook", None),
     ],
 )

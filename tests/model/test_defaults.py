@@ -67,3 +67,13 @@ def test_quality_on_real_text(shared, name, measure, least, most_clusters):
     post = exact.quietly(bm.sample, bm.default_model(data), data, warmup=150, draws=100, seed=0)
     assert agreement(data.labels, post.labels)[measure] >= least
     assert post.labels.max() < most_clusters
+
+
+@pytest.mark.parametrize("width", [1, 2, 4])
+@pytest.mark.parametrize("k", [1, 3])
+def test_unset_gaussian_priors_recover_plain_normal_groups(k, width):
+    points = np.random.default_rng(width).normal(size=(300, width)) + 6 * (np.arange(300) % k)[:, None]
+    post = exact.quietly(
+        bm.sample, bm.Mixture(bm.Gaussian(), bm.MixtureOfFinite()), points, draws=1000, seed=0
+    )
+    assert post.cluster_count()[k] > 0.2

@@ -215,3 +215,14 @@ def test_weights_follow_an_unequal_prior():
         bm.sample, model, counts, chains=1, warmup=5, draws=200, init=np.arange(20) // 10, seed=0
     )
     np.testing.assert_allclose(post.weights, [11 / 121, 110 / 121], atol=0.01)
+
+
+def test_arviz_sees_one_log_joint_for_one_partition(corpus):
+    post = exact.quietly(bm.sample, bm.Mixture(bm.Multinomial()), corpus, warmup=100, draws=50, seed=0)
+    exported = post.to_arviz().sample_stats["lp"].values
+    assert (
+        len(np.unique(exported))
+        == len(np.unique(post.draws["lp"].round(5)))
+        < len(np.unique(post.draws["lp"]))
+    )
+    np.testing.assert_allclose(exported, post.draws["lp"], rtol=1e-12)

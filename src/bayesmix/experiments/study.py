@@ -59,6 +59,8 @@ class Study:
             else range(checks.whole("seeds", self.seeds))
         )
         self.seeds = list(dict.fromkeys(checks.whole("a seed", seed, 0) for seed in seeds))
+        if not self.seeds:
+            raise InputError("seeds must be a count, or a list of at least one")
         self.test_fraction = self.test_fraction and checks.probability("test_fraction", self.test_fraction)
         self.methods = {name: self._checked_method(name, each) for name, each in self.methods.items()}
 

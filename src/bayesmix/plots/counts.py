@@ -40,6 +40,7 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
     ax.margins(y=0.3)  # room for the legend
     ax.legend(frameon=False, loc="upper center", ncols=3, columnspacing=1)
     ax.set_ylim(0)
+    style.ticks_up_to_one(ax)
     return style.titled(ax, "Posterior of K", posterior)
 
 
@@ -63,11 +64,12 @@ def trace(posterior: Any, name: str = "n_clusters", ax: Any = None) -> Any:
 
 def diagnostics(posterior: Any) -> list[Any]:
     """ArviZ's trace, rank and autocorrelation figures, for the quantities that are not constant."""
-    varying = {name: values for name, values in posterior.draws.items() if np.ptp(values.round(6))}
+    draws = posterior.draws
+    draws |= {name: arviz_adapter.with_ties(draws[name]) for name in ("lp", "entropy")}
+    varying = {name: values for name, values in draws.items() if np.ptp(values.round(6))}
     if not varying:
         raise InputError("every traced quantity is constant, so there is nothing to plot; see summary()")
-    group = arviz_adapter.group(varying, np.arange(posterior.draws["lp"].shape[1]), {})
-    figures = arviz_adapter.plot_chains(arviz_adapter.container({"posterior": group}), list(varying))
+    figures = arviz_adapter.plot_chains(varying)
     for figure in figures:
         figure.set_layout_engine("constrained")
         if not posterior.converged:

@@ -102,8 +102,7 @@ def study(result: Any, measure: str = "clusters", ax: Any = None) -> Any:
     if measure in ("clusters", "nmi", "seconds"):
         ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
     if measure in ("nmi", "ari"):
-        low, high = ax.get_ylim()
-        ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
+        style.ticks_up_to_one(ax)
     ax.set_xticks(range(len(names)), map(style.literal, names), rotation=30, ha="right")
     ax.legend(
         frameon=False,

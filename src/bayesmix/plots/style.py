@@ -58,6 +58,12 @@ def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
+def ticks_up_to_one(ax: Any) -> None:
+    """For a share, whose axis goes further only to make room for the legend."""
+    low, high = ax.get_ylim()
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= min(high, 1 + 1e-9)])
+
+
 def log_ticks(ax: Any, values: Any) -> None:
     """A logarithmic x axis, marked at some of the values themselves."""
     values = sorted(set(values))

@@ -40,20 +40,33 @@ def container(groups: dict[str, Any]) -> Any:
     return xr.DataTree.from_dict(groups)
 
 
+def with_ties(values: Array) -> Array:
+    """Make equal what differs by rounding alone. Each chain rounds its own way, and ranks would show it."""
+    _, first, which = np.unique(values.round(7), return_index=True, return_inverse=True)
+    return values.ravel()[first][which].reshape(values.shape)
+
+
 def without_ties(log_likelihood: Array) -> Array:
     """ArviZ's Pareto fit fails on tied values, which partitions often give; 1e-10 of noise parts them."""
     return log_likelihood + 1e-10 * np.random.default_rng(0).random(log_likelihood.shape)
 
 
-def plot_chains(data: Any, names: list[str]) -> list[Any]:
+def plot_chains(variables: dict[str, Array]) -> list[Any]:
     """ArviZ's trace, rank and autocorrelation plots, as three matplotlib figures."""
-    arviz = import_arviz()
+    arviz, rng = import_arviz(), np.random.default_rng(0)
+    # Tied draws would all fall into one bin of ranks, so their order is drawn at random.
+    untied = {
+        name: np.unique(values, return_inverse=True)[1] + rng.random(values.shape)
+        for name, values in variables.items()
+    }
+    draws = np.arange(next(iter(variables.values())).shape[1])
+    data, ranked = (container({"posterior": group(each, draws, {})}) for each in (variables, untied))
     if is_legacy():
         axes = (
-            arviz.plot_trace(data, var_names=names, compact=False),
-            arviz.plot_rank(data, var_names=names),
-            arviz.plot_autocorr(data, var_names=names, combined=True),
+            arviz.plot_trace(data, compact=False),
+            arviz.plot_rank(ranked),
+            arviz.plot_autocorr(data, combined=True),
         )
         return [np.ravel(each)[0].figure for each in axes]
-    plots = (arviz.plot_trace, arviz.plot_rank, arviz.plot_autocorr)
-    return [plot(data, var_names=names, backend="matplotlib").viz["figure"].item() for plot in plots]
+    plots = ((arviz.plot_trace, data), (arviz.plot_rank, ranked), (arviz.plot_autocorr, data))
+    return [plot(each, backend="matplotlib").viz["figure"].item() for plot, each in plots]

@@ -133,6 +133,7 @@ class Sampled(Result):
         draws = self.draws
         at = np.arange(draws["lp"].shape[1]) if at is None else at
         draws = {name: values[:, at] for name, values in draws.items()}
+        draws |= {name: arviz_adapter.with_ties(draws[name]) for name in ("lp", "entropy")}
         attributes = {
             "converged": int(self.converged),
             "verdict": self.verdict.sentence,

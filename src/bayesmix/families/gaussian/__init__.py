@@ -94,7 +94,8 @@ class Gaussian(Family):
             filled["mean_precision"] = float(min(np.min(unit**2 / variance), 1.0))
         else:
             # The prior spread is what each of five clusters would have if they tiled the data (as in mclust).
-            unit, share = np.sqrt(variance) * used, 5 ** (-2 / d)
+            # Along one column that would be so narrow that a single normal is cut into twenty.
+            unit, share = np.sqrt(variance) * used, 5 ** (-2 / max(d, 2))
             filled["scale"] = share * (variance[0] if self.kind == "spherical" else variance)
             filled["dof"] = d + 2.0 if self.kind == "full" else 3.0
         resolved = self.replace(
