@@ -179,7 +179,7 @@ print(timed(seven)[0], timed(seven)[0], sum(-each.objective[-1] for each in seve
     first, again, objective = fresh(code)[2]
     note = f"sum of the seven objectives (lower is better): {objective:,.0f} against {sum(objectives):,.0f}"
     yield against("Twins, k = 1..7, one start each", again, "dmn", theirs, note)
-    yield against("The same as a process's first call", first, "dmn", theirs, "imports JAX and compiles")
+    yield against("The same as a process's first call", first, "dmn", theirs, "loads its kernels")
 
 
 def salso():

@@ -30,13 +30,15 @@ def test_lda_matches_enumeration(k):
     exact.assert_frequencies(post.assignments[..., 0], np.full(k, 1 / k))
 
 
-@pytest.mark.parametrize("k", [37, 131])
-def test_lda_is_exact_among_many_topics(k):
+@pytest.mark.parametrize(
+    ("k", "alpha", "beta"), [(37, 0.02, 0.3), (131, 0.02, 0.3), (9, 0.1, 1e-12), (9, 1e12, 1e12)]
+)
+def test_lda_is_exact_among_many_topics_and_under_extreme_priors(k, alpha, beta):
     """Two tokens of one word in one document: the same topic has these odds against any given other."""
     post = exact.quietly(
-        bm.sample_lda, [[2, 0]], k, alpha=0.02, concentration=0.3, chains=1, draws=30_000, seed=0
+        bm.sample_lda, [[2, 0]], k, alpha=alpha, concentration=beta, chains=1, draws=30_000, seed=0
     )
-    odds, (first, second) = (1.02 / 0.02) * (1.3 / 1.6) / 0.5, post.assignments.T.astype(int)
+    odds, (first, second) = (1 + 1 / alpha) * 2 * (1 + beta) / (1 + 2 * beta), post.assignments.T.astype(int)
     exact.assert_frequencies((second - first).T % k, np.append(odds, np.ones(k - 1)) / (odds + k - 1))
 
 

@@ -14,7 +14,7 @@ from bayesmix.support.jit import clock
 from bayesmix.support.progress import reporting
 from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
-from bayesmix.topics.lda import LDASampler
+from bayesmix.topics.lda import LEAST_PRIOR, MOST_PRIOR, LDASampler
 
 
 def fit_plsa(
@@ -98,6 +98,10 @@ def sample_lda(
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     alpha = checks.positive("alpha", alpha)
     concentration = checks.positive("concentration", concentration)
+    if not LEAST_PRIOR <= min(alpha, concentration) <= max(alpha, concentration) <= MOST_PRIOR:
+        raise checks.InputError(
+            f"alpha and concentration must lie between {LEAST_PRIOR:g} and {MOST_PRIOR:g}"
+        )
     if not data.counts.nnz:
         raise checks.InputError("the data holds no words")
     sampler = LDASampler(data.counts, k, alpha, concentration)

@@ -35,7 +35,7 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
             label="prior",
         )
     if mark is not None:
-        ax.axvline(mark, color=style.ORANGE, linestyle="--", label=f"EM's choice, {mark}")
+        ax.axvline(mark, ymax=0.85, color=style.ORANGE, linestyle="--", label=f"EM's choice, {mark}")
     style.whole_ticks(ax.xaxis)
     ax.margins(y=0.3)  # room for the legend
     ax.legend(frameon=False, loc="upper center", ncols=3, columnspacing=1)

@@ -1,7 +1,8 @@
 """Eight doubles at a time inside Numba kernels.
 
 LLVM's own vectoriser gives up on loops as short as a handful of clusters and never vectorises
-`exp` or `log`. These are plain LLVM vector types, so they compile for any processor.
+`exp` or `log`. These are plain LLVM vector types, so they compile for any processor. Lanes from
+`load_singles` have single precision; they take arithmetic, sums and comparisons, but no `exp` or `log`.
 """
 
 import math
@@ -26,16 +27,19 @@ _DOUBLES, _LONGS = ir.VectorType(ir.DoubleType(), WIDTH), ir.VectorType(ir.IntTy
 
 
 class _LanesType(types.Type):
-    pass
+    def __init__(self, name: str, number: Any, vector: Any) -> None:
+        super().__init__(name)
+        self.number, self.vector = number, vector
 
 
-Lanes = _LanesType("Lanes")
+Lanes = _LanesType("Lanes", types.float64, _DOUBLES)
+Singles = _LanesType("Singles", types.float32, ir.VectorType(ir.FloatType(), WIDTH))
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _DOUBLES)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
 def padded(size: int) -> int:
@@ -126,19 +130,22 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 def _lanewise(result: Any, emit: Callable[..., Any], arity: int) -> Any:
     """An intrinsic over lanes, in which a number stands for eight copies of itself."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vectors = []
-        for kind, value in zip(signature.args, values, strict=True):
-            if kind != Lanes:
-                number = context.cast(builder, value, kind, types.float64)
-                first = builder.insert_element(_constant(0.0), number, _INT32(0))
-                value = _shuffle(builder, first, first, [0] * WIDTH)
-            vectors.append(value)
-        return emit(builder, *vectors)
+    def typed(*kinds: Any) -> Any:
+        precision = Singles if Singles in kinds else Lanes
 
-    if arity == 1:
-        return intrinsic(lambda typing, a: (result(a), generate))
-    return intrinsic(lambda typing, a, b: (result(a, b), generate))
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vectors = []
+            for kind, value in zip(signature.args, values, strict=True):
+                if kind != precision:
+                    number = context.cast(builder, value, kind, precision.number)
+                    first = builder.insert_element(_constant(0.0, precision.vector), number, _INT32(0))
+                    value = _shuffle(builder, first, first, [0] * WIDTH)
+                vectors.append(value)
+            return emit(builder, *vectors)
+
+        return {Lanes: precision, types.float64: precision.number}.get(result, result)(*kinds), generate
+
+    return intrinsic((lambda typing, a: typed(a)) if arity == 1 else lambda typing, a, b: typed(a, b))
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -179,8 +186,8 @@ def _emit_log(builder: Any, x: Any) -> Any:
 def _emit_running_sum(builder: Any, x: Any) -> Any:
     for step in (1, 2):  # within each half, where shuffles are cheap
         order = [lane - step if lane % 4 >= step else WIDTH for lane in range(WIDTH)]
-        x = builder.fadd(x, _shuffle(builder, x, _constant(0.0), order))
-    return builder.fadd(x, _shuffle(builder, x, _constant(0.0), [WIDTH] * 4 + [3] * 4))
+        x = builder.fadd(x, _shuffle(builder, x, _constant(0.0, x.type), order))
+    return builder.fadd(x, _shuffle(builder, x, _constant(0.0, x.type), [WIDTH] * 4 + [3] * 4))
 
 
 def _emit_count_at_most(builder: Any, x: Any, limit: Any) -> Any:
@@ -192,9 +199,17 @@ def _emit_above(builder: Any, x: Any, limit: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, limit), _constant(1.0), _constant(0.0))
 
 
+def _lane_numbers(like: Any) -> Any:
+    return ir.Constant(like.type, [float(lane) for lane in range(WIDTH)])
+
+
+def _emit_without(builder: Any, x: Any, lane: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("==", _lane_numbers(x), lane), _constant(0.0, x.type), x)
+
+
 def _indicator(comparison: str) -> Any:
     def emit(builder: Any, x: Any) -> Any:
-        holds = builder.fcmp_ordered(comparison, ir.Constant(_DOUBLES, [float(i) for i in range(WIDTH)]), x)
+        holds = builder.fcmp_ordered(comparison, _lane_numbers(x), x)
         return builder.select(holds, _constant(1.0), _constant(0.0))
 
     return _lanewise(Lanes, emit, 1)
@@ -207,6 +222,7 @@ maximum = _lanewise(Lanes, _larger, 2)
 running_sum = _lanewise(Lanes, _emit_running_sum, 1)
 unit = _indicator("==")  # one in the given lane, if there is such a lane; zero elsewhere
 first = _indicator("<")  # one in that many lanes
+without = _lanewise(Lanes, _emit_without, 2)  # with zero in the given lane, if there is such a lane
 above = _lanewise(Lanes, _emit_above, 2)  # one where the first is above the second
 count_at_most = _lanewise(types.int64, _emit_count_at_most, 2)
 last = _lanewise(types.float64, lambda builder, x: builder.extract_element(x, _INT32(WIDTH - 1)), 1)
@@ -218,7 +234,7 @@ def _define(operators: tuple[Any, Any], instruction: str) -> None:
     apply = _lanewise(Lanes, lambda builder, a, b: getattr(builder, instruction)(a, b), 2)
     for each in operators:
         overload(each, jit_options={"forceinline": True, "_nrt": False})(
-            lambda a, b: (lambda a, b: apply(a, b)) if Lanes in (a, b) else None
+            lambda a, b: (lambda a, b: apply(a, b)) if Lanes in (a, b) or Singles in (a, b) else None
         )
 
 
@@ -234,17 +250,20 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, element: A
     return builder.bitcast(builder.gep(array.data, [offset]), element.as_pointer())
 
 
-@intrinsic
-def load(typing: Any, array: Any, offset: Any) -> Any:
-    """Eight numbers from a flat offset into a contiguous array, as doubles."""
-
+def _loading(precision: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), WIDTH)
+        dtype = signature.args[0].dtype
+        stored = ir.VectorType(context.get_data_type(dtype), WIDTH)
         vector = builder.load(_address(context, builder, signature, values, stored), align=4)
-        widen = builder.sitofp if isinstance(array.dtype, types.Integer) else builder.fpext
-        return widen(vector, _DOUBLES)
+        return (builder.sitofp if isinstance(dtype, types.Integer) else builder.fpext)(
+            vector, precision.vector
+        )
 
-    return Lanes(array, offset), generate
+    return intrinsic(lambda typing, array, offset: (precision(array, offset), generate))
+
+
+# Eight numbers from a flat offset into a contiguous array.
+load, load_singles = _loading(Lanes), _loading(Singles)
 
 
 @intrinsic
@@ -266,12 +285,12 @@ def gather(typing: Any, array: Any, indices: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
-    """Write eight numbers at a flat offset into a contiguous array of doubles."""
+    """Write eight numbers at a flat offset into a contiguous array of their precision."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values, _DOUBLES), align=8)
+        builder.store(values[2], _address(context, builder, signature, values, lanes.vector), align=4)
 
-    return (types.void(array, offset, lanes), generate) if array.dtype == types.float64 else None
+    return (types.void(array, offset, lanes), generate) if array.dtype == lanes.number else None
 
 
 @intrinsic

@@ -14,6 +14,7 @@ from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.jit import entry_point
 from bayesmix.support.lanes import WIDTH
 
+LEAST_PRIOR, MOST_PRIOR = 1e-12, 1e12  # beyond them weights leave the range of single precision
 _AHEAD = 6  # tokens by which a word's counts are fetched early
 
 
@@ -38,7 +39,8 @@ def _sweep(c: _Counts, groups: tuple[int, ...], bits: Array) -> float:
     """Takes 32 random bits a token, and returns the documents' part of the log joint.
 
     A token's own topic is tried first, and nothing is written if it stays. Another is found by its
-    lane, then by its place within that, so that only one running sum is needed.
+    lane, then by its place within that, so that only one running sum is needed. Weights have
+    single precision; counts and the log joint are exact.
     """
     starts, words, k, alpha, beta, document_terms, topics, by_word, totals, mix, factors, fewer, sums = c
     slots, all_betas, log_joint = (
@@ -46,6 +48,7 @@ def _sweep(c: _Counts, groups: tuple[int, ...], bits: Array) -> float:
         beta * len(by_word),
         0.0,
     )
+    one, single_beta = np.float32(1), np.float32(beta)
     for document in range(len(starts) - 1):
         start, end = np.uint64(starts[document]), np.uint64(starts[document + 1])
         for token in range(start, end):
@@ -57,34 +60,31 @@ def _sweep(c: _Counts, groups: tuple[int, ...], bits: Array) -> float:
             word, old = np.uint32(words[token]), np.uint32(topics[token])
             for low in range(0, slots, 2 * WIDTH):
                 lanes.prefetch(by_word, words[token + np.uint64(_AHEAD)] * slots + low)
-            held = by_word[word, old]
-            counted, staying = (held + beta) * factors[old], (held - 1 + beta) * fewer[old]
-            by_lane = 0.0 - counted * lanes.unit(old & (WIDTH - 1))
+            staying = (np.float32(by_word[word, old] - 1) + single_beta) * fewer[old]
+            by_lane = lanes.load_singles(sums, 0)  # only to give it its type
             for low in range(0, slots, WIDTH):
-                by_lane += (lanes.load(by_word, np.int64(word) * slots + low) + beta) * lanes.load(
-                    factors, low
-                )
+                of_word = lanes.load_singles(by_word, np.int64(word) * slots + low) + single_beta
+                weights = lanes.without(of_word, np.float32(old) - np.float32(low))
+                weights *= lanes.load_singles(factors, low)
+                by_lane = by_lane + weights if low else weights
                 lanes.store(sums, low, by_lane)
-            across = lanes.running_sum(by_lane)
-            threshold = (bits[token] + 0.5) * 2.0**-32 * (lanes.last(across) + staying) - staying
-            if slots > 4 * WIDTH and threshold < 0:  # a shorter search is cheaper made before the branch
-                continue
+            across, uniform = lanes.running_sum(by_lane), np.float32(bits[token]) * np.float32(2.0**-32)
+            threshold = uniform * lanes.last(across) - (one - uniform) * staying
             lanes.store(sums, slots + WIDTH, across)
             found = lane = min(lanes.count_at_most(across, threshold), WIDTH - 1)
             rest = threshold - sums[np.uint64(slots + WIDTH - 1 + lane)]
             for low in range(0, slots - WIDTH, WIDTH):
-                is_before_old = (low + lane < old) & (lane == old & (WIDTH - 1))
-                found += WIDTH * (sums[np.uint64(low + lane)] + counted * is_before_old <= rest)
+                found += WIDTH * (sums[np.uint64(low + lane)] <= rest)
             if threshold >= 0 and found < k:  # rounding alone can reach the padding
                 topics[token] = new = np.uint32(found)
-                mix[old], totals[old], by_word[word, old] = mix[old] - 1, totals[old] - 1, held - 1
-                factors[old], fewer[old] = fewer[old], (mix[old] - 1 + alpha) / (totals[old] - 1 + all_betas)
-                mix[new], totals[new], by_word[word, new] = (
-                    mix[new] + 1,
-                    totals[new] + 1,
-                    by_word[word, new] + 1,
-                )
-                factors[new], fewer[new] = (mix[new] + alpha) / (totals[new] + all_betas), factors[new]
+                factors[old] = fewer[old]
+                mix[old], totals[old] = mix[old] - 1, totals[old] - 1
+                fewer[new] = factors[new]
+                mix[new], totals[new] = mix[new] + 1, totals[new] + 1
+                factors[new] = np.float32(mix[new] + alpha) / np.float32(totals[new] + all_betas)
+                by_word[word, old] -= 1
+                by_word[word, new] += 1
+                fewer[old] = (mix[old] - 1 + alpha) / (totals[old] - 1 + all_betas)
         for topic in range(k):
             log_joint += document_terms[np.uint64(mix[topic])]
             mix[topic] = 0.0
@@ -118,12 +118,13 @@ class LDASampler:
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         slots, topics, rng = lanes.padded(self.k), position.labels.copy(), position.generator()
-        left_at, by_word = self.live.pop(chain, (None, None))
+        left_at, by_word, totals = self.live.pop(chain, (None, None, None))
         if left_at != position.rng:
             by_word = np.bincount(self.words.astype(np.int64) * slots + topics, minlength=self.width * slots)
             by_word = lanes.copy(by_word.reshape(-1, slots), np.int32)
-        scratch = (*lanes.zeros((3, slots)), lanes.zeros(slots + 2 * WIDTH))
-        counts = _Counts(*self.fixed, topics, by_word, by_word.sum(axis=0, dtype=float), *scratch)
+            totals = lanes.copy(by_word.sum(axis=0))
+        scratch = (lanes.zeros(slots), *(lanes.zeros(slots + 2 * WIDTH, np.float32) for _ in range(3)))
+        counts = _Counts(*self.fixed, topics, by_word, totals, *scratch)
         trace = np.full((len(kept), len(TRACED)), math.nan)
         partitions = []
         prior_total = self.concentration * self.width
@@ -131,16 +132,16 @@ class LDASampler:
             bits = rng.bit_generator.random_raw(len(topics) // 2 + 1).view(np.uint32)
             log_joint = _sweep(counts, lanes.unrolled(slots), bits) + self.constant
             if draw >= 0:
-                totals = counts.totals[counts.totals > 0]
+                sizes = totals[totals > 0]
                 log_joint += self.word_terms[by_word].sum() - np.sum(
-                    special.gammaln(prior_total + totals) - math.lgamma(prior_total)
+                    special.gammaln(prior_total + sizes) - math.lgamma(prior_total)
                 )
-                trace[draw, :3] = len(totals), log_joint, special.entr(totals / len(topics)).sum()
+                trace[draw, :3] = len(sizes), log_joint, special.entr(sizes / len(topics)).sum()
                 partitions += [topics.copy()] if kept[draw] else []
         work = (warmup + len(kept)) * (1e4 + len(topics) * (12 + slots / 5))
         stored = np.array(partitions, np.int32).reshape(-1, len(topics))
         reached = self.start(topics, position.alpha, rng)
-        self.live[chain] = reached.rng, by_word
+        self.live[chain] = reached.rng, by_word, totals
         return Batch(reached, trace, stored, work)
 
 
