@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -54,3 +55,14 @@ def test_the_clock_stands_still_while_compiling():
     with event.install_timer("numba:compile", (took := []).append):
         numba.njit(lambda x: x + 1)(1)
     assert time.monotonic() - clock() - lag > 0.9 * took[0]
+
+
+def test_fits_leave_no_generators_behind():
+    def alive_after_a_fit():
+        exact.quietly(bm.sample, bm.Mixture(bm.Multinomial()), exact.FIVE, warmup=2, draws=5).log_predictive(
+            exact.FIVE
+        )
+        gc.collect()
+        return sum(type(each) is np.random.PCG64 for each in gc.get_objects())
+
+    assert alive_after_a_fit() >= alive_after_a_fit()

@@ -13,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import platformdirs
 from numba.core import event
 from numba.extending import overload
+
+from bayesmix.support.lent import Lent
 
 # Kernels work in arrays that Python allocated, so Numba's reference counting is switched off:
 # it would cost an atomic operation for every array of a state tuple on every call.
@@ -87,7 +90,8 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(state: Any, *arguments: Any) -> Any:
         # A user's own family is outside the digest above, so its code must not be cached.
         is_users = isinstance(state, tuple) and not type(state).__module__.startswith("bayesmix.")
-        return (uncached if is_users else cached)(state, *arguments)
+        lent = (Lent(each) if isinstance(each, np.random.Generator) else each for each in arguments)
+        return (uncached if is_users else cached)(state, *lent)
 
     return call
 
