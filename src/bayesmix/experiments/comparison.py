@@ -107,7 +107,7 @@ def compare(
     seed, restarts = checked_seed(seed), checks.whole("restarts", restarts)
     grid = None if k is None else sorted({checks.whole("k", each) for each in np.atleast_1d(k)})
     stated, rows = model_and_rows(default_model(data) if model is None else model, data)
-    as_dataset(data)  # refuses shards
+    data = as_dataset(data)
     if len(rows) < 5 or grid == []:
         raise checks.InputError("compare needs at least five rows, and one value of k")
     if topics and not isinstance(stated.family, WordCounts):
@@ -115,7 +115,7 @@ def compare(
     rng = np.random.default_rng(seed)
     finite = stated.prior if isinstance(stated.prior, Finite) else Finite(1)
     is_held = scoring.held_out_rows(len(rows), test_fraction, rng)
-    train, test = scoring.split(stated, rows.data, is_held)
+    train, test = scoring.split(stated, data, is_held)
     if model is None and type((refitted := default_model(train)).family) is type(stated.family):
         stated = refitted  # so that the held-out rows shape nothing
     model = stated.resolve(train).replace(
@@ -186,7 +186,7 @@ def compare(
     if unconverged := [name for name, fit in fits.items() if not fit.converged]:
         notes.append(f"NOT CONVERGED: {', '.join(unconverged)}. Do not report their figures as a posterior.")
         warnings.warn(notes[-1], checks.ConvergenceWarning, 2)
-    labels = pd.DataFrame({"held_out": is_held}, rows.data.rows.rename("row"))
+    labels = pd.DataFrame({"held_out": is_held}, data.rows.rename("row"))
     for name, fit in {"EM": em, **fits}.items():
         labels[name] = np.append(fit.labels, fit.predict(test))[
             np.argsort(np.argsort(is_held, kind="stable"))

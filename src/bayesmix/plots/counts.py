@@ -64,8 +64,7 @@ def trace(posterior: Any, name: str = "n_clusters", ax: Any = None) -> Any:
 
 def diagnostics(posterior: Any) -> list[Any]:
     """ArviZ's trace, rank and autocorrelation figures, for the quantities that are not constant."""
-    draws = posterior.draws
-    draws |= {name: arviz_adapter.with_ties(draws[name]) for name in ("lp", "entropy")}
+    draws = arviz_adapter.with_ties(posterior.draws)
     varying = {name: values for name, values in draws.items() if np.ptp(values.round(6))}
     if not varying:
         raise InputError("every traced quantity is constant, so there is nothing to plot; see summary()")

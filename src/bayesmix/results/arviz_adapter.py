@@ -40,10 +40,13 @@ def container(groups: dict[str, Any]) -> Any:
     return xr.DataTree.from_dict(groups)
 
 
-def with_ties(values: Array) -> Array:
+def with_ties(draws: dict[str, Array]) -> dict[str, Array]:
     """Make equal what differs by rounding alone. Each chain rounds its own way, and ranks would show it."""
-    _, first, which = np.unique(values.round(7), return_index=True, return_inverse=True)
-    return values.ravel()[first][which].reshape(values.shape)
+    tied = dict(draws)
+    for name in ("lp", "entropy"):
+        _, first, which = np.unique(draws[name].round(7), return_index=True, return_inverse=True)
+        tied[name] = draws[name].ravel()[first][which].reshape(draws[name].shape)
+    return tied
 
 
 def without_ties(log_likelihood: Array) -> Array:

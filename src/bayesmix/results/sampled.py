@@ -132,8 +132,7 @@ class Sampled(Result):
             return {}
         draws = self.draws
         at = np.arange(draws["lp"].shape[1]) if at is None else at
-        draws = {name: values[:, at] for name, values in draws.items()}
-        draws |= {name: arviz_adapter.with_ties(draws[name]) for name in ("lp", "entropy")}
+        draws = arviz_adapter.with_ties({name: values[:, at] for name, values in draws.items()})
         attributes = {
             "converged": int(self.converged),
             "verdict": self.verdict.sentence,

@@ -55,10 +55,10 @@ def _evaluated(x: Array, results: int) -> Array:
 
 
 def log_gammas(x: Array) -> Array:
-    """`log_gamma` of an array, several times as fast as SciPy's."""
+    """`log_gamma` of an array."""
     return _evaluated(x, 1)[0]
 
 
 def di_and_trigammas(x: Array) -> Array:
-    """`polygammas` of an array, stacked; SciPy's trigamma takes a hundred times as long."""
+    """`polygammas` of an array, stacked."""
     return _evaluated(x, 2)

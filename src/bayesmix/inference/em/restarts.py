@@ -56,7 +56,7 @@ class Restarts:
         return self.em.improve(start, self.max_iter, looseness * self.tol, self.history)
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
-        self.em, self._seeder  # noqa: B018  (made once, before the threads ask for them)
+        self._seeder  # noqa: B018  (made once, with `em`, before the threads ask for it)
         return map_threads(self.from_seed, rngs, min(thread_count(), _MOST_THREADS))
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
