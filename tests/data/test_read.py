@@ -9,20 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 
 import bayesmix as bm
 
 TABLE = "sample,höhe,b,label\n007,1.5,2,x\ns2,3,-4.25,y\ns3,5,6,x\n"
 TEXTS = ["The café opens early today", "नमस्ते दुनिया, hello again world", 'She said "hello" to the world']
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return bm.read(tmp_path / name, **options)
-
-    return write_and_read
 
 
 def contents(data):
@@ -109,6 +101,21 @@ def test_text_in_every_container(read, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"lowercase": False, "min_df": 3}, {"stop_words": "english", "max_df": 0.2}, {"max_features": 9}],
+)
+def test_words_are_those_of_scikit_learn(read, options):
+    rng, words = np.random.default_rng(0), ["The", "the", "of", "a", "x1,", "don't", *map(str, range(40, 80))]
+    texts = [" ".join(rng.choice(words, rng.integers(1, 9))) for _ in range(40)]
+    theirs = CountVectorizer(**options)
+    counts, data = theirs.fit_transform(texts), read("\n".join(texts), "a.txt", format="lines", **options)
+    assert (list(data.columns), data.dense().tolist()) == (
+        list(theirs.get_feature_names_out()),
+        counts.toarray().tolist(),
+    )
+
+
 def test_labelled_tokens_are_kept_as_they_are(read):
     data = read('7\ta "b c\n7\t\n\n9\tc++ a"\n', "data.tsv")
     assert (list(data.columns), list(data.lengths), list(data.labels)) == (
@@ -148,8 +155,7 @@ def test_sparse_formats_agree(read, tmp_path):
     [
         ("n,a\n1,0\n2,5\n3,1\n4,2\n", "a.csv", "line 2.*id_column", {"id_column": "n"}),
         ("a,b,class\n1,0,1\n7,5,0\n", "a.csv", "label_column", {"label_column": False}),
-        ("a,b\n1,2\n\n3,\n", "a.csv", "line 4, column 'b'.*missing", {"ignore_columns": ["b"]}),
-        ("a,b\n1,2\n3,NA\n", "a.csv", "line 3, column 'b'", {"ignore_columns": "b"}),
+        ("a,b\n1,2\n\n3,x\n4,5\n", "a.csv", "line 4, column 'b'", {"ignore_columns": ["b"]}),
         ("a\tb\n1,234\t2\n", "a.tsv", "line 2.*decimal", {"decimal": ","}),
         ("a;b\n3;1.234\n1;2\n", "a.csv", "decimal", {"decimal": ","}),
         ("speed\n9,17\n9,35\n", "a.csv", "decimal comma", {"decimal": ","}),

@@ -1,33 +1,53 @@
-"""The table that every engine fits, and the checks on what users pass as one."""
+"""The table that every engine fits."""
 
+import copy
 import dataclasses
 import functools
 import os
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesmix.data.text import Tokeniser
+from bayesmix.data import conversion
+from bayesmix.data.text import BETWEEN_SPACES, Tokeniser
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import DataWarning, InputError, fits_in_memory
+from bayesmix.support.checks import InputError, fits_in_memory
+from bayesmix.support.declared import added
 
 MOST_COUNT = 10**12  # in a whole table; past it, differences of log-gamma lose their digits
-MOST_SIZE = 2**31 - 1  # rows, features or non-zeros
+
+Levels = tuple[Any, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Rows of features, with their names.
 
-    values: rows x features, a NumPy array or a SciPy CSR array.
-    rows, columns: names, as pandas indexes; positions where none are given.
-    labels: known classes, one a row. No fit looks at them; they score it.
-    trials: for `Binomial`, the number of trials of each row.
-    tokeniser: how text became these counts, so that new text is treated alike.
-    notes: what a reader left out or assumed.
+    Parameters
+    ----------
+    values : array, sparse matrix or DataFrame, shape (rows, features)
+        NaN, None and ``pd.NA`` are missing cells. A column of words, booleans or pandas categories
+        is stored as the position of each cell among the column's `levels`.
+    rows, columns : sequence, optional
+        Names. Without them, positions are the names.
+    labels : array, shape (rows,), optional
+        Known classes. No fit looks at them; they score it.
+    trials : array, shape (rows,), optional
+        For `Binomial`, the number of trials of each row.
+
+    Attributes
+    ----------
+    levels : dict
+        The levels of each column of categories, by the column's position.
+    tokeniser : Tokeniser or None
+        How text became these counts, so that new text is treated alike.
+    roles : dict
+        For each column of the file that is not a feature, what it was taken for.
+    notes : tuple of str
+        What a reader left out or assumed.
     """
 
     values: Any
@@ -37,34 +57,31 @@ class Dataset:
     trials: Any = None
     tokeniser: Tokeniser | None = None
     notes: tuple[str, ...] = ()
+    levels: dict[int, Levels] = added(dict)
+    roles: dict[str, str] = added(dict)
 
     def __post_init__(self) -> None:
-        values, rows, columns = self.values, self.rows, self.columns
-        if isinstance(values, pd.Series):
-            values = values.to_frame()
-        if isinstance(values, pd.DataFrame):
-            rows = values.index if rows is None else rows
-            columns = values.columns if columns is None else columns
-            values = _frame_values(values)
-        values = _matrix(values)
-        n, width = values.shape
+        table = conversion.as_table(self.values)
+        n, width = table.values.shape
         checked = {
-            "values": values,
-            "rows": _names("rows", rows, n),
-            "columns": _names("columns", columns, width),
+            "values": table.values,
+            "rows": _names("rows", table.rows if self.rows is None else self.rows, n),
+            "columns": _names("columns", table.columns if self.columns is None else self.columns, width),
             "labels": _one_a_row("labels", self.labels, n),
             "trials": _one_a_row("trials", self.trials, n),
+            "levels": {int(place): tuple(each) for place, each in (table.levels or self.levels).items()},
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        self.refuse(~np.isfinite(self.entries), "the data has a missing or infinite value")
+        if self.entries.dtype.kind == "f":
+            self.refuse(np.isinf(self.entries), "the data has an infinite value")
 
     def __len__(self) -> int:
         return int(self.values.shape[0])
 
     def __repr__(self) -> str:
         extras = "".join(f", with {name}" for name in ("labels", "trials") if getattr(self, name) is not None)
-        return f"<Dataset: {len(self):,} rows x {self.width:,} features{extras}>"
+        return f"<Dataset: {self.size_in_words}{extras}>"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,6 +92,11 @@ class Dataset:
         return int(self.values.shape[1])
 
     @property
+    def size_in_words(self) -> str:
+        missing = f", {self.n_missing:,} missing cells" if self.n_missing else ""
+        return f"{len(self):,} rows x {self.width:,} features{missing}"
+
+    @property
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.values))
 
@@ -83,28 +105,42 @@ class Dataset:
         """The stored values, flat."""
         return self.values.data if self.is_sparse else self.values.reshape(-1)
 
+    @functools.cached_property
+    def n_missing(self) -> int:
+        """The number of missing cells."""
+        return int(np.count_nonzero(np.isnan(self.entries))) if self.entries.dtype.kind == "f" else 0
+
+    @property
+    def missing(self) -> Array:
+        """Rows x features: whether each cell is missing."""
+        return np.isnan(self.dense())
+
+    @property
+    def kinds(self) -> pd.Series:
+        """What each column holds: "categories", "whole numbers" or "numbers"."""
+        kinds = np.full(self.width, "whole numbers", object)
+        fractional = np.flatnonzero(self._fractional())
+        kinds[self.values.indices[fractional] if self.is_sparse else fractional % self.width] = "numbers"
+        kinds[list(self.levels)] = "categories"
+        return pd.Series(kinds, self.columns, name="kind")
+
     @property
     def is_counts(self) -> bool:
-        return bool((self.entries >= 0).all() and not self._fractional().any())
+        is_numbers = not (self.n_missing or self._worded_columns())
+        return bool(is_numbers and (self.entries >= 0).all() and not self._fractional().any())
 
     @functools.cached_property
     def counts(self) -> Any:
         """The values as a CSR array of integers, refused if they are not counts."""
-        self.refuse(self.entries < 0, "counts cannot be negative")
-        self.refuse(
-            self._fractional(),
-            "counts must be whole numbers, not proportions or tf-idf (fit_plsa takes weights, "
-            "and Gaussian takes measurements)",
-        )
-        if self.entries.sum(dtype=float) > MOST_COUNT:
-            raise InputError(f"the counts add up to more than the limit of {MOST_COUNT:.0e}")
-        return _csr(sparse.csr_array(self.values, dtype=np.int64))
+        self._refuse_unless_weights()
+        self.refuse_unless_whole()
+        return conversion.canonical(sparse.csr_array(self.numbers().values, dtype=np.int64))
 
     @functools.cached_property
     def weights(self) -> Any:
-        """The values as a CSR array of doubles, refused if any is negative."""
-        self.refuse(self.entries < 0, "counts or weights cannot be negative")
-        return _csr(sparse.csr_array(self.values, dtype=float))
+        """The values as a CSR array of doubles, refused if any is negative or missing."""
+        self._refuse_unless_weights()
+        return conversion.canonical(sparse.csr_array(self.numbers().values, dtype=float))
 
     @functools.cached_property
     def lengths(self) -> Array:
@@ -112,30 +148,113 @@ class Dataset:
         return self.counts.sum(axis=1)
 
     def dense(self) -> Array:
-        """The values as a dense array of doubles."""
+        """The values as a dense array of doubles, with NaN in the missing cells."""
         fits_in_memory(16.0 * len(self) * self.width, "a dense copy of the data", "use a count family")
         return np.asarray(self.values.toarray() if self.is_sparse else self.values, dtype=float)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The values as a DataFrame, with each category's levels in place of their positions."""
+        frame = pd.DataFrame(self.dense(), self.rows, self.columns, copy=True)
+        for place, levels in self.levels.items():
+            codes = frame.iloc[:, place].fillna(-1).to_numpy(int)
+            frame.isetitem(place, pd.Categorical.from_codes(codes, pd.Index(levels, dtype=object)))
+        return frame
+
+    def numbers(self) -> "Dataset":
+        """The data with no column of categories: booleans are 0 and 1, and words are refused."""
+        if not self.levels:
+            return self
+        for place in self._worded_columns():
+            raise InputError(
+                f"column {self.name_of(place)!r} is not numeric: it holds categories such as "
+                f"{self.levels[place][0]!r}; use Categorical or Columns, or leave it out"
+            )
+        values = self.dense().copy()
+        for place, levels in self.levels.items():
+            values[:, place] = conversion.look_up(np.array(levels, float), values[:, place])
+        return self.replace(values=values, levels={})
+
+    def with_levels(self, levels: dict[int, Levels]) -> "Dataset":
+        """The data with these columns coded by the given levels. A cell with another level is refused."""
+        changed = {place: each for place, each in levels.items() if self.levels.get(place) != each}
+        if not changed:
+            return self
+        values = self.dense().copy()
+        for place, wanted in changed.items():
+            codes, own = self.factorised(place)
+            recoded = conversion.look_up(conversion.positions_among(own, wanted), codes)
+            if (recoded < 0).any():
+                row = int(np.argmax(recoded < 0))
+                raise InputError(
+                    f"row {self.rows[[row]].tolist()[0]!r}, column {self.name_of(place)!r} has the level "
+                    f"{own[int(codes[row])]!r}, which is not among the fitted ones: {listed(wanted)}"
+                )
+            values[:, place] = recoded
+        return self.replace(values=values, levels=self.levels | changed)
+
+    def factorised(self, place: int) -> tuple[Array, Levels]:
+        """A column's codes, NaN where it is missing, and its levels. Numbers are their own levels."""
+        cells = self.values[:, [place]].toarray()[:, 0] if self.is_sparse else self.values[:, place]
+        return (cells, self.levels[place]) if place in self.levels else conversion.factorise(cells)
+
+    def name_of(self, place: int) -> Any:
+        return self.columns[[place]].tolist()[0]
 
     def take(self, positions: Any) -> "Dataset":
         """The rows at the given positions, slice or mask."""
         per_row = {name: getattr(self, name) for name in ("values", "rows", "labels", "trials")}
         return self.replace(**{name: each[positions] for name, each in per_row.items() if each is not None})
 
+    def select(self, names: Sequence[Any]) -> "Dataset":
+        """The columns with the given names, in that order."""
+        if list(names) == list(self.columns):
+            return self
+        places = [self.place_of(name) for name in names]
+        levels = {new: self.levels[old] for new, old in enumerate(places) if old in self.levels}
+        return self.replace(values=self.values[:, places], columns=self.columns[places], levels=levels)
+
+    def place_of(self, name: Any) -> int:
+        """The position of the one column with this name."""
+        found = np.flatnonzero(self.columns.astype(str) == str(name))
+        if len(found) == 1:
+            return int(found[0])
+        if (role := self.roles.get(str(name))) in ("ids", "labels"):
+            raise InputError(
+                f"column {name!r} was read as the {role}, not as a feature; "
+                f"pass {role.removesuffix('s')}_column=False when reading the file"
+            )
+        raise InputError(
+            f"the data has {len(found) or 'no'} columns named {name!r}; it has {listed(self.columns)}"
+        )
+
     def halves(self, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
         """Each row's tokens dealt at random into two. Weights that are not counts are dealt whole."""
         matrix, first = self.weights, self.weights.copy()
         is_counts = self.is_counts
-        coins = matrix.data.astype(np.int64) if self.is_counts else np.ones(matrix.nnz, int)
+        coins = matrix.data.astype(np.int64) if is_counts else np.ones(matrix.nnz, int)
         first.data = rng.binomial(coins, 0.5) * (1.0 if is_counts else matrix.data)
         return self.replace(values=first), self.replace(values=matrix - first)
 
     def with_whole_numbers(self) -> "Dataset":
         """The same data, as integers if that is what its values are."""
-        is_whole = not self._fractional().any() and np.abs(self.entries).max(initial=0) < 2**53
-        return self.replace(values=self.values.astype(np.int64)) if is_whole else self
+        if (
+            self.entries.dtype.kind != "f"
+            or np.any(self.entries[:99] % 1)
+            or self.n_missing
+            or self._fractional().any()
+        ):
+            return self
+        is_exact = np.abs(self.entries).max(initial=0) < 2**53
+        return self.replace(values=self.values.astype(np.int64)) if is_exact else self
 
     def replace(self, **changes: Any) -> "Dataset":
         return dataclasses.replace(self, **changes)
+
+    def copy(self) -> "Dataset":
+        """A copy that shares no array with this one."""
+        names = {name: getattr(self, name).copy(deep=True) for name in ("rows", "columns")}
+        arrays = {name: copy.deepcopy(getattr(self, name)) for name in ("values", "trials")}
+        return self.replace(**names, **arrays, labels=copy.copy(self.labels), roles=dict(self.roles))
 
     def refuse(self, bad: Array, cause: str) -> None:
         """Raise for the first of `entries` that is flagged, saying where it is."""
@@ -146,132 +265,77 @@ class Dataset:
         if self.is_sparse:
             row = int(np.searchsorted(self.values.indptr, first, "right")) - 1
             column = self.values.indices[first]
-        row_name, column_name = self.rows[[row]].tolist()[0], self.columns[[column]].tolist()[0]
-        raise InputError(f"{cause}: row {row_name!r}, column {column_name!r} is {self.entries[first]:g}")
+        value = "missing" if np.isnan(self.entries[first]) else f"{self.entries[first]:g}"
+        raise InputError(
+            f"{cause}: row {self.rows[[row]].tolist()[0]!r}, column {self.name_of(column)!r} is {value}"
+        )
+
+    def refuse_unless_whole(self) -> None:
+        """Refuse cells that are neither counts nor missing."""
+        self.refuse(self.entries < 0, "counts cannot be negative")
+        self.refuse(
+            self._fractional(),
+            "counts must be whole numbers, not proportions or tf-idf (fit_plsa takes weights, "
+            "and Gaussian takes measurements)",
+        )
+        if np.nansum(self.entries, dtype=float) > MOST_COUNT:
+            raise InputError(f"the counts add up to more than the limit of {MOST_COUNT:.0e}")
+
+    def _refuse_unless_weights(self) -> None:
+        if self.n_missing:
+            self.refuse(np.isnan(self.entries), "word counts cannot be missing (write 0 for an absent word)")
+        self.refuse(self.entries < 0, "counts or weights cannot be negative")
+
+    def _worded_columns(self) -> list[int]:
+        return [place for place, levels in self.levels.items() if any(isinstance(x, str) for x in levels)]
 
     def _fractional(self) -> Array:
-        return self.entries != np.rint(self.entries) if self.entries.dtype.kind == "f" else np.zeros(0, bool)
+        entries = self.entries
+        return np.abs(entries - np.rint(entries)) > 0 if entries.dtype.kind == "f" else np.zeros(0, bool)
 
 
-def as_dataset(data: Any) -> Dataset:
+def listed(names: Any, most: int = 12) -> str:
+    """Names for a message."""
+    shown = ", ".join(map(repr, pd.Index(names[:most], dtype=object, tupleize_cols=False).tolist()))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def as_dataset(data: Any, may_be_text: bool = True) -> Dataset:
+    """What a user passed as data. A list of strings, or of lists of strings, is documents if it may be."""
     if isinstance(data, str | os.PathLike):
-        raise InputError(f"the data is a path; pass bayesmix.read({os.fspath(data)!r})")
+        raise InputError(f"the data is a path; pass bayesmix.read({os.fspath(data)[:200]!r})")
+    if may_be_text and conversion.is_text(data):
+        is_cut = not isinstance(next(iter(data)), str)
+        tokeniser = Tokeniser(BETWEEN_SPACES, lowercase=False) if is_cut else Tokeniser()
+        return from_documents(list(data), tokeniser, [], data.index if isinstance(data, pd.Series) else None)
     return data if isinstance(data, Dataset) else Dataset(data)
+
+
+def from_documents(
+    documents: list[Any], tokeniser: Tokeniser, notes: list[str], rows: Any = None, labels: Any = None
+) -> Dataset:
+    counts, words = tokeniser.count(documents)
+    if not len(words):
+        raise InputError(r"no words were found; a word has two or more characters unless token_pattern='\w+'")
+    if empty := int((counts.indptr[1:] == counts.indptr[:-1]).sum()):
+        notes = [*notes, f"Documents without a word keep their rows: {empty:,}."]
+    return Dataset(counts, rows, words, labels, tokeniser=tokeniser, notes=tuple(notes))
 
 
 def stack(parts: list[Dataset]) -> Dataset:
     """The rows of several datasets with the same features."""
+    levels = {
+        place: conversion.in_order([level for part in parts for level in part.factorised(place)[1]])
+        for place in {place for part in parts for place in part.levels}
+        if any(part.levels.get(place) != parts[0].levels.get(place) for part in parts)
+    }
+    parts = [part.with_levels(levels) for part in parts]
     values = [part.values for part in parts]
     any_sparse = any(part.is_sparse for part in parts)
     joined = sparse.vstack([sparse.csr_array(each) for each in values]) if any_sparse else np.vstack(values)
     has_trials = all(part.trials is not None for part in parts)
     trials = np.concatenate([part.trials for part in parts]) if has_trials else None
     return parts[0].replace(values=joined, rows=None, labels=None, trials=trials)
-
-
-def spread_out(n: int, most: int) -> Array:
-    """Up to `most` positions, evenly spaced over `range(n)`."""
-    return np.arange(min(n, most)) * n // min(n, most)
-
-
-def match_features(data: Any, fitted: Dataset, *, open_vocabulary: bool) -> Dataset:
-    """New rows in the features of a fit: by name where both have names, otherwise by position.
-
-    With an open vocabulary an absent feature is a zero count, and an unknown one is left out.
-    """
-    if _is_text(data):
-        if not _is_named(fitted.columns):
-            raise InputError("the fit has no vocabulary, so it cannot take text; pass counts")
-        tokeniser = fitted.tokeniser or Tokeniser()
-        counts, words = tokeniser.without_cutoffs().count([data] if isinstance(data, str) else list(data))
-        if not len(words):
-            counts, words = sparse.csr_array((counts.shape[0], 1)), fitted.columns[:1]
-        data = Dataset(counts, columns=words, tokeniser=tokeniser)
-    new = as_dataset(data)
-    if not (_is_named(new.columns) and _is_named(fitted.columns)) or new.columns.equals(fitted.columns):
-        if new.width != fitted.width:
-            raise InputError(f"the new data has {new.width:,} features, but the fit has {fitted.width:,}")
-        return new.replace(columns=fitted.columns)
-    new_names, fitted_names = new.columns.astype(str), fitted.columns.astype(str)
-    if not (new_names.is_unique and fitted_names.is_unique):
-        raise InputError("features cannot be matched by name, since a name is repeated")
-    target = fitted_names.get_indexer(new_names)
-    known = np.flatnonzero(target >= 0)
-    if not open_vocabulary and len(known) < fitted.width:
-        raise InputError(f"the new data lacks the feature {fitted_names.difference(new_names)[0]!r}")
-    if not len(known) and new.tokeniser is None:
-        raise InputError(
-            f"none of the new data's features, such as {new_names[0]!r}, is a feature of the fit"
-        )
-    if len(known) < new.width:
-        unknown = new_names[target < 0]
-        message = f"left out {len(unknown):,} features that the fit has not seen, such as {unknown[0]!r}"
-        warnings.warn(message, DataWarning, stacklevel=4)
-    placing = sparse.csr_array(
-        (np.ones(len(known), np.int8), (known, target[known])), (new.width, fitted.width)
-    )
-    return new.replace(values=new.values @ placing, columns=fitted.columns)
-
-
-def _is_text(data: Any) -> bool:
-    if isinstance(data, str):
-        return True
-    is_list = isinstance(data, list | tuple) or (isinstance(data, np.ndarray | pd.Series) and data.ndim == 1)
-    return is_list and len(data) > 0 and all(isinstance(each, str) for each in data)
-
-
-def _is_named(index: pd.Index) -> bool:
-    return not index.equals(pd.RangeIndex(len(index)))
-
-
-def _frame_values(frame: pd.DataFrame) -> Any:
-    for name, dtype in frame.dtypes.items():
-        if not pd.api.types.is_numeric_dtype(dtype):
-            raise InputError(f"column {name!r} is not numeric; drop it, or make it the index")
-    if frame.size and all(
-        isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in frame.dtypes
-    ):
-        return frame.sparse.to_coo()
-    values = frame.to_numpy()
-    return frame.to_numpy(dtype=float, na_value=np.nan) if values.dtype == object else values
-
-
-def _matrix(values: Any) -> Any:
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(float), np.nan)
-    if not sparse.issparse(values):
-        try:
-            values = np.asarray(values)
-        except InputError:
-            raise
-        except ValueError:
-            raise InputError("the data's rows differ in length; pass a table of rows x features") from None
-    if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"the data must hold numbers, not {values.dtype}; bayesmix.read turns text into counts"
-        )
-    if values.ndim == 1:
-        values = values.reshape((-1, 1))
-    if values.ndim != 2:
-        raise InputError(f"the data must be a table of rows x features, not {values.ndim}-dimensional")
-    if 0 in values.shape:
-        raise InputError(f"the data has no {'rows' if values.shape[0] == 0 else 'features'}")
-    if max(*values.shape, values.size if sparse.issparse(values) else 0) > MOST_SIZE:
-        raise InputError(f"the data is past the limit of {MOST_SIZE:,} rows, features or non-zeros")
-    values = values.astype(float if values.dtype.kind == "f" else np.int64, copy=False)
-    return _csr(sparse.csr_array(values)) if sparse.issparse(values) else np.ascontiguousarray(values)
-
-
-def _csr(matrix: Any) -> Any:
-    """Sorted 32-bit indices and no repeats or stored zeros, without changing the caller's arrays."""
-    arrays = (matrix.data, matrix.indices, matrix.indptr)
-    usable = all(array.flags.writeable and array.flags.c_contiguous for array in arrays)
-    if not (usable and matrix.has_canonical_format and matrix.data.all()):
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-    matrix.indices, matrix.indptr = sparse.safely_cast_index_arrays(matrix)
-    return matrix
 
 
 def _names(what: str, names: Any, size: int) -> pd.Index:

@@ -2,22 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from bayesmix.data.dataset import Dataset
+from bayesmix.data.dataset import Dataset, from_documents
 from bayesmix.data.text import Tokeniser
 from bayesmix.support.checks import InputError
-
-
-def from_documents(
-    texts: list[str], tokeniser: Tokeniser, notes: list[str], rows: Any = None, labels: Any = None
-) -> Dataset:
-    counts, words = tokeniser.count(texts)
-    if not len(words):
-        raise InputError(r"no words were found; a word has two or more characters unless token_pattern='\w+'")
-    if empty := int((counts.indptr[1:] == counts.indptr[:-1]).sum()):
-        notes = [*notes, f"Documents without a word keep their rows: {empty:,}."]
-    return Dataset(counts, rows, words, labels, tokeniser=tokeniser, notes=tuple(notes))
 
 
 def from_lines(text: str, tokeniser: Tokeniser, keep_blank_lines: bool) -> Dataset:
@@ -31,7 +19,7 @@ def from_lines(text: str, tokeniser: Tokeniser, keep_blank_lines: bool) -> Datas
     return from_documents([lines[place] for place in kept], tokeniser, [note], kept)
 
 
-def from_folder(folder: Path, tokeniser: Tokeniser, read_text: Callable[[Path], str]) -> Dataset:
+def from_folder(folder: Path, tokeniser: Tokeniser, read_document: Callable[[Path], str]) -> Dataset:
     """One document a file. If all are in subfolders, the subfolder is the label."""
     found = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     visible = [path for path in found if not any(part.startswith(".") for part in path.parts)]
@@ -40,7 +28,7 @@ def from_folder(folder: Path, tokeniser: Tokeniser, read_text: Callable[[Path], 
     texts = []
     for path in visible:
         try:
-            texts.append(read_text(folder / path))
+            texts.append(read_document(folder / path))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
     labels = [path.parts[0] for path in visible] if all(len(path.parts) > 1 for path in visible) else None

@@ -1,18 +1,28 @@
 """Sparse matrix formats: Matrix Market, UCI bag of words, LDA-C, svmlight and npz."""
 
+import contextlib
 import io
+import re
 import zipfile
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from bayesmix.data import conversion
 from bayesmix.data.dataset import Dataset
+from bayesmix.data.text import Tokeniser
 from bayesmix.support.checks import InputError, fits_in_memory
 
 MOST_SIDE = 100_000_000  # rows or columns
+_MOST_EMPTY_ROWS = 1_000_000
+_PARSERS_RAISE = (
+    *(ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, AttributeError),
+    *(EOFError, OSError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def vocabulary_beside(path: Path) -> Path | None:
@@ -28,17 +38,34 @@ def vocabulary_beside(path: Path) -> Path | None:
     return next((each for each in candidates if each.is_file()), None)
 
 
-def from_file(kind: str, content: Any, vocabulary: str | None, transpose: bool) -> Dataset:
+@contextlib.contextmanager
+def refusing_damage(kind: str) -> Iterator[None]:
+    """Turn whatever a format's parser raises into one line."""
     try:
-        matrix, labels = _READERS[kind](content)
+        yield
     except InputError:
         raise
-    except (ValueError, OverflowError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except _PARSERS_RAISE as error:
         raise InputError(f"this is not a valid {kind} file: {' '.join(str(error).split())[:200]}") from error
+
+
+def from_file(
+    kind: str, content: Any, vocabulary: str | None, transpose: bool, zero_based: bool | None
+) -> Dataset:
+    words = None if vocabulary is None else [line.strip() for line in vocabulary.strip().split("\n")]
+    notes: list[str] = []
+    with refusing_damage(kind):
+        matrix, labels = _READERS[kind](content)
+    if kind == "svmlight" and not _is_zero_based(matrix, content, words, zero_based, notes):
+        matrix = matrix[:, 1:]
+    matrix = matrix.T if transpose else matrix
     _check_size(*matrix.shape[:2])
-    matrix, words, notes = matrix.T if transpose else matrix, None, []
-    if vocabulary is not None:
-        words = [line.strip() for line in vocabulary.strip().split("\n")]
+    if sparse.issparse(matrix) and matrix.shape[0] > _MOST_EMPTY_ROWS + 20 * matrix.nnz:
+        raise InputError(
+            f"it claims {matrix.shape[0]:,} rows for {matrix.nnz:,} entries, so nearly all would be empty; "
+            "correct the header"
+        )
+    if words is not None and matrix.ndim == 2:
         if len(words) > matrix.shape[1] and kind in ("ldac", "svmlight"):  # these state no width
             matrix.resize(matrix.shape[0], len(words))
         if len(words) == matrix.shape[1] + 1:  # as in the UCI's own KOS corpus
@@ -49,9 +76,28 @@ def from_file(kind: str, content: Any, vocabulary: str | None, transpose: bool) 
             raise InputError(
                 f"the vocabulary has {len(words):,} words, but the matrix has {matrix.shape[1]:,} columns"
             )
-    return Dataset(
-        matrix, columns=words, labels=None if transpose else labels, notes=tuple(notes)
-    ).with_whole_numbers()
+    tokeniser = Tokeniser() if words and kind in ("ldac", "uci") else None  # these formats hold text
+    labels = None if transpose else labels
+    return Dataset(matrix, None, words, labels, None, tokeniser, tuple(notes)).with_whole_numbers()
+
+
+def _is_zero_based(matrix: Any, text: str, words: Any, stated: bool | None, notes: list[str]) -> bool:
+    """An SVMlight file cannot show this, unless it uses feature 0 or the vocabulary's last word."""
+    uses_zero = bool((matrix.indices == 0).any())
+    if stated is None and (comment := re.search(r"(?m)^#.*indices are (zero|one)-based", text[:2000])):
+        stated = comment[1] == "zero"
+    if uses_zero and stated is False:
+        raise InputError("it uses feature 0, so it cannot be one-based; pass zero_based=True")
+    if uses_zero or stated is not None:
+        return uses_zero or bool(stated)
+    if words is None:
+        notes.append("No row uses feature 0, so features were counted from 1; zero_based=True changes that.")
+    elif matrix.shape[1] <= len(words):
+        raise InputError(
+            f"feature 1 could be {words[0]!r} or {words[min(1, len(words) - 1)]!r}, since the file does not "
+            "say where its indices begin; pass zero_based=True or zero_based=False"
+        )
+    return False
 
 
 def _check_size(rows: int, columns: int = 1, entries: int = 0, characters: int = 0) -> None:
@@ -67,19 +113,24 @@ def _check_size(rows: int, columns: int = 1, entries: int = 0, characters: int =
         )
 
 
-def _matrix_market(text: str) -> tuple[Any, None]:
+def matrix_market(text: str) -> tuple[Any, None]:
     from scipy.io import mminfo, mmread
 
     content = text.encode()
-    rows, columns, entries, *_ = mminfo(io.BytesIO(content))
+    rows, columns, entries, layout, _, symmetry = mminfo(io.BytesIO(content))
+    if layout == "array":  # a symmetric one holds a triangle
+        entries = rows * columns if symmetry == "general" else rows * (rows - 1) // 2
     _check_size(rows, columns, entries, len(content))
+    if not rows * columns or (symmetry != "general" and rows != columns):
+        raise ValueError(f"a {symmetry} matrix cannot be {rows} x {columns}")
+    content = content if content.endswith(b"\n") else content + b"\n"
     return mmread(io.BytesIO(content), spmatrix=False), None
 
 
 def _uci(text: str) -> tuple[Any, None]:
     """Three numbers, then the entries of a Matrix Market file; so the lines keep their numbers."""
     *sizes, entries = text.split(None, 3)
-    return _matrix_market(f"%%MatrixMarket matrix coordinate real general\n%\n{' '.join(sizes)}\n{entries}")
+    return matrix_market(f"%%MatrixMarket matrix coordinate real general\n%\n{' '.join(sizes)}\n{entries}")
 
 
 def _lda_c(text: str) -> tuple[Any, None]:
@@ -101,10 +152,11 @@ def _lda_c(text: str) -> tuple[Any, None]:
 def _svmlight(text: str) -> tuple[Any, Any]:
     from sklearn.datasets import load_svmlight_file
 
-    matrix, targets = load_svmlight_file(io.BytesIO(text.encode()))
-    return matrix, None if len(set(targets)) == 1 else targets if np.any(targets % 1) else targets.astype(
-        np.int64
+    matrix, targets = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
+    labels = (
+        targets.astype(np.int64) if np.abs(targets).max() < 2**53 and not np.any(targets % 1) else targets
     )
+    return matrix, labels if len(set(targets)) > 1 else None
 
 
 def _npz(content: bytes) -> tuple[Any, None]:
@@ -122,16 +174,14 @@ def _npz(content: bytes) -> tuple[Any, None]:
     with np.load(io.BytesIO(content)) as arrays:
         if "format" in arrays:
             _check_size(*map(int, arrays["shape"]))
-            matrix = sparse.load_npz(io.BytesIO(content))
-            getattr(matrix, "check_format", tuple)()
-            return matrix, None
+            return conversion.sound(sparse.load_npz(io.BytesIO(content))), None
         if len(arrays) != 1:
             raise InputError(f"it holds the arrays {', '.join(arrays)}; save one, or one SciPy sparse matrix")
         return np.atleast_1d(arrays[arrays.files[0]]), None
 
 
 _READERS: dict[str, Callable[[Any], tuple[Any, Any]]] = {
-    "mtx": _matrix_market,
+    "mtx": matrix_market,
     "uci": _uci,
     "ldac": _lda_c,
     "svmlight": _svmlight,

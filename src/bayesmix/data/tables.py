@@ -1,23 +1,21 @@
-"""Delimited text, xlsx and JSON Lines, as a grid of cells whose index is the line number."""
+"""Delimited text and spreadsheets, as a grid of cells whose index is the line number."""
 
-import csv
 import dataclasses
 import io
-import json
 import re
-import statistics
 import zipfile
 from typing import Any
 
 import pandas as pd
 
-from bayesmix.data import columns
-from bayesmix.data.dataset import Dataset
-from bayesmix.data.text import Tokeniser
-from bayesmix.support.checks import InputError, fits_in_memory, one_of
+from bayesmix.data import dialects, headers, numbers
+from bayesmix.data.dialects import NO_DELIMITER, SPACES, Dialect, Row
+from bayesmix.data.grid import Grid
+from bayesmix.data.roles import stated_places, suggests_names
+from bayesmix.support.checks import InputError, fits_in_memory
 
-_HEAD_LINES, _MOST_CELLS = 60, 200_000_000
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_MOST_CELLS = 200_000_000
+_HUGE_EXPONENTS = [re.compile(letter + rb"[-+]?\d{9}") for letter in (b"e", b"E")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,243 +27,222 @@ class Layout:
     header: bool | None
     delimiter: str | None
     decimal: str | None
+    quoted: bool | None
     transpose: bool | None
 
     @property
     def is_stated(self) -> bool:
-        stated = (*self.roles.values(), self.header, self.delimiter, self.decimal, self.transpose or None)
-        return any(each is not None for each in stated) or bool(self.ignored)
-
-    def of_sheet(self) -> "Layout":
-        return dataclasses.replace(self, delimiter=",")
+        stated = (self.header, self.delimiter, self.decimal, self.quoted, self.transpose or None)
+        return any(each is not None for each in (*self.roles.values(), *stated)) or bool(self.ignored)
 
 
-def _head(text: str) -> list[str]:
-    return [line for line in text[:20_000_000].split("\n", _HEAD_LINES)[:_HEAD_LINES] if line.strip()]
+def find_dialect(text: str, layout: Layout) -> tuple[Dialect, list[Row]] | None:
+    """The dialect under which the rows agree in width, with the first rows; None if there is none."""
+    if layout.delimiter is not None:
+        dialect = dialects.with_quoting(text, layout.delimiter, layout.quoted)
+        return dialect, dialects.head_of(text, dialect)
+    found = dialects.candidates(text, "\t;| " if layout.decimal == "," else "\t;,| ", layout.quoted)
+    if len(found) > 1:
+        marks = " or ".join(f"delimiter={dialect.delimiter!r}" for dialect, _ in found)
+        raise InputError(f"line {found[0][1][-1].end} can be cut into cells in two ways; pass {marks}")
+    return found[0] if found else None
 
 
-def _delimiter(lines: list[str], candidates: str) -> str | None:
-    """The first candidate that most of the later lines hold outside quotes; earlier ones may be titles."""
-    later = re.sub(r'(?m)(?:^|(?<=[\t;,|]))"[^"]*"', "", "\n".join(lines)).split("\n")
-    later = later[len(later) // 2 :]
-    return next((each for each in candidates if statistics.mean(each in line for line in later) > 0.5), None)
-
-
-def looks_like_table(text: str) -> bool:
-    """For a file whose suffix does not say.
-
-    Numbers between spaces could be words' ids, so they are refused.
-    """
-    lines = _head(text)
-    later = lines[len(lines) // 2 :]
-    if (
-        later
-        and all(_NUMBER.fullmatch(word) for line in later for word in line.split(" ") if word)
-        and " " in later[-1].strip()
-    ):
-        raise InputError(
-            f"line {text[: text.index(later[0])].count(chr(10)) + 1} holds only numbers, "
-            "which could be a table or "
-            "documents; pass delimiter=' ' or format='lines'"
+def from_text(text: str, layout: Layout, found: tuple[Dialect, list[Row]] | None) -> Grid:
+    dialect, head = found or _one_column(text, layout)
+    titles, names = _titles_and_names(head, layout, dialect.delimiter)
+    first, body = head[titles], head[titles + (names is not None) :]
+    width = dialects.width_of(body) if names is None else len(names)
+    if names is not None and len(names) < (usual := dialects.width_of(body)):
+        lacks_corner = usual == width + 1 and (
+            dialect.delimiter == SPACES or any(any(row.cells[width:]) for row in body)
         )
-    delimiter = _delimiter(lines, "\t;,|")
-    cells = [line.split(delimiter or "\n") for line in later]
-    if delimiter == "\t":
-        return all(len(row) == len(cells[0]) and row[0].strip() for row in cells) or _is_numeric(cells)
-    return _is_numeric(cells)
-
-
-def _is_numeric(rows: list[list[str]]) -> bool:
-    cells = [cell.strip(' "') for row in rows for cell in row[min(1, len(row) - 1) :] if cell.strip()]
-    return bool(cells) and statistics.mean(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= 0.5
-
-
-def _quoting(text: str, delimiter: str) -> Any:
-    """A quote that opens a cell and never closes it would swallow the lines after it."""
-    if '"' not in text:
-        return csv.QUOTE_MINIMAL
-    inside, mark = r'[^"\t]' if delimiter == "\t" else '[^"]', re.escape(delimiter)
-    for found in re.finditer(
-        rf'(?m)"(?<![^\n{mark}]")(?:(?:{inside}++|"")*+"(?= *(?:{mark}|$))|(?P<open>))', text
-    ):
-        if found["open"] is not None and delimiter == "\t":
-            return csv.QUOTE_NONE
-        if found["open"] is not None:
-            raise InputError(
-                f"line {text.count(chr(10), 0, found.start()) + 1} has a quote that does not close its cell"
-            )
-    return csv.QUOTE_MINIMAL
-
-
-def _leading_rows(text: str, dialect: dict[str, Any]) -> list[tuple[int, int, list[str]]]:
-    """The first rows that are not empty: the line before each, its last line, and its cells."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    reader, rows, before = csv.reader(io.StringIO(text[:20_000_000]), **dialect), [], 0
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            rows.append((before, reader.line_num, cells))
-        before = reader.line_num
-        if len(rows) == _HEAD_LINES:
-            break
-    if not rows:
-        raise InputError("the file has no rows")
-    return rows
-
-
-def _filled(cells: list[str]) -> int:
-    return max(place for place, cell in enumerate(cells) if cell) + 1
-
-
-def _count_titles(rows: list[list[str]]) -> int:
-    """Leading rows that are comments, or much shorter than the table and not numbers."""
-    width = statistics.mode(_filled(row) for row in rows[len(rows) // 2 :])
-    for place, row in enumerate(rows[:-1]):
-        if width > 1:
-            is_label = any(later[0] == row[0] and _filled(later) == width for later in rows[place + 1 :])
-            is_short = _filled(row) < max(width - 1, 2) and not (row[0] and is_label)
-        else:  # in one column of numbers, the last line before them is the header
-            is_short = bool(_NUMBER.fullmatch(rows[-1][0])) and not _NUMBER.fullmatch(rows[place + 1][0])
-        is_comment = row[0].startswith("#") and _filled(row) < width
-        if not is_comment and (not is_short or _NUMBER.fullmatch(next(filter(None, row)))):
-            return place
-    return len(rows) - 1
-
-
-def _has_header(first: list[str], body: list[list[str]], line: int, layout: Layout, is_tabbed: bool) -> bool:
-    is_named = any(isinstance(each, str) for each in layout.roles.values())
-    ids = [row[0] for row in body]
-    is_known = any(columns.plain(cell) in columns.KNOWN_NAMES for cell in first)
-    if is_named or (is_known and first[0] not in ids):
-        return True
-    if not first[0] and (ids[:2] in (["0", "1"], ["1", "2"]) or not _is_numeric([[each] for each in ids])):
-        return True  # an empty corner above row names
-    below = [[row[place] for row in body if place < len(row) and row[place]] for place in range(len(first))]
-    is_numbers = [bool(cells) and all(_NUMBER.fullmatch(cell) for cell in cells[:3]) for cells in below]
-    pairs = list(zip(first, is_numbers, below, strict=True))
-    if any(
-        numbers and cell.lower() not in columns.MISSING and not _NUMBER.fullmatch(cell)
-        for cell, numbers, _ in pairs
-    ):
-        return True
-    if len(first) > 3 and first == [str(place) for place in range(len(first))]:
-        raise InputError(f"line {line} could be column numbers or data; pass header=True or header=False")
-    if any(is_numbers) or not body:
-        return not body and not _is_numeric([first]) and not is_tabbed
-    return not (is_tabbed and len(first) == 2) and all(
-        len(cell.split()) <= 2 and cell not in cells for cell, _, cells in pairs
+        if lacks_corner and dialect.delimiter == "," and all(x.isdecimal() for x in body[-1].cells[-2:]):
+            _refuse_if_decimal_commas(body, layout, width)
+        if lacks_corner:
+            names = ["", *names]  # R and pandas leave out the name of the row names
+        elif not any(cell for row in body for cell in row.cells[width:]):
+            names += [""] * (usual - width)
+        width = len(names)
+    _check_widths(body, width, may_be_short=True)
+    skipped, read = body[0].start, _reader(text, dialect, body[0].start, width)
+    as_text = {
+        *stated_places(layout.roles, names, width).values(),
+        *suggests_names(names, [row.cells for row in body]),
+    }
+    decimal = layout.decimal or numbers.decimal_mark(
+        ((row.end, row.cells) for row in body), dialect.delimiter
     )
+    cells = read(as_text, decimal or ".")
 
+    def every_row() -> Any:
+        return (row for row in dialects.rows_of(text, dialect) if row.start >= skipped)
 
-def from_text(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
-    decimal = layout.decimal and one_of("decimal", layout.decimal, (".", ","))
-    delimiter = layout.delimiter or _delimiter(_head(text), "\t;|" if decimal == "," else "\t;,|") or "\x1f"
-    if len(delimiter) != 1:
-        raise InputError(f"delimiter must be one character, not {delimiter!r}")
-    dialect = {"delimiter": delimiter, "quoting": _quoting(text, delimiter), "skipinitialspace": True}
-    leading = _leading_rows(text, dialect)
-    titles = _count_titles([cells for _, _, cells in leading])
-    start, end, first = leading[titles]
-    body = [cells for _, _, cells in leading[titles + 1 :]]
-    has_header = (
-        _has_header(first, body, end, layout, delimiter == "\t") if layout.header is None else layout.header
-    )
-    width = max(len(row) for row in [first, *body])
-    is_guessed = layout.delimiter is None and layout.header is None and decimal is None
-    if is_guessed and titles and not has_header and (width, delimiter) == (2, ",") and _is_numeric(body):
-        raise InputError(
-            f"line {end} could be two numbers or one with a decimal comma; pass decimal=',' or header=False"
-        )
-    if has_header and body and all(len(row) == len(first) + 1 and row[-1] for row in body):
-        first = ["", *first]  # R leaves out the name of the row names
-    skipped = end if has_header else start
-    rest = text.split("\n", skipped)[skipped:]
-    if not (rest and rest[0].strip()):
-        raise InputError("the file has no rows below its header")
-    fits_in_memory(
-        24.0 * width * rest[0].count("\n"), "this table", "use a sparse format, such as Matrix Market"
-    )
-    names = [*first, *[""] * (width - len(first))] if has_header else None
-    as_text = {0, *columns.stated_places(layout.roles, names, width).values()}
-    content = ("\n" * skipped + rest[0]).encode()  # blank lines keep the parser's line numbers true
-    try:
-        grid = pd.read_csv(
-            io.BytesIO(content),
-            names=range(width),
-            index_col=False,
-            skiprows=skipped,
-            dtype=dict.fromkeys(as_text, str),
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            low_memory=False,
-            decimal=decimal or ".",
-            **dialect,
-        )
-    except pd.errors.ParserError as error:
-        raise InputError(
-            f"{str(error).split('C error: ')[-1].strip()}; check the line, or pass delimiter="
-        ) from error
-    grid.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(grid))
-    if decimal is None and delimiter in ";\t\x1f" and _could_be_thousands(body):
-        raise InputError(
-            f"numbers such as those from line {skipped + 1} on could have decimal points or thousands "
-            "separators; pass decimal='.' or decimal=','"
-        )
+    if decimal is None and _shows_a_mark(cells):  # below the first rows, which showed none
+        decimal = numbers.decimal_mark(((row.end, row.cells) for row in every_row()), dialect.delimiter)
+        cells = read(as_text, decimal) if decimal == "," else cells
+    if width > 1:
+        is_short = cells[width - 1].isna() & cells.iloc[:, :3].notna().any(axis=1)
+        if is_short.any():  # pandas fills a short row in silence
+            _check_widths(every_row(), width, may_be_short=width == 2 and dialect.delimiter == "\t")
     notes = [f"Title lines were skipped: {titles}."] if titles else []
-    table = columns.Table(grid, names, decimal, commas_are_decimal=delimiter == ";")
-    return table.dataset(layout.roles, layout.ignored, layout.transpose, tokeniser, notes)
+    return Grid(cells, names, decimal or ".", notes, lambda index: _line_of(text, dialect, first, index))
 
 
-def _could_be_thousands(rows: list[list[str]]) -> bool:
-    """Whole numbers below 1000 beside numbers such as 1.234, and nothing else."""
-    cells = [cell for row in rows for cell in row[1:] if _NUMBER.fullmatch(cell)]
-    grouped = [cell for cell in cells if not re.fullmatch(r"\d{1,3}", cell)]
-    return 0 < len(grouped) < len(cells) and all(
-        re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell) for cell in grouped
+def _one_column(text: str, layout: Layout) -> tuple[Dialect, list[Row]]:
+    """No delimiter fits, so the table has one column, or else rows that differ in width."""
+    for delimiter in "\t;|" if layout.decimal == "," else "\t;,|":
+        head = dialects.head_of(text, Dialect(delimiter))
+        if len(head) > 1 and sum(len(row.cells) > 1 for row in head) > 0.5 * len(head):
+            dialect = dialects.with_quoting(text, delimiter, layout.quoted)
+            return dialect, dialects.head_of(text, dialect)
+    dialect = dialects.with_quoting(text, NO_DELIMITER, layout.quoted)
+    return dialect, dialects.head_of(text, dialect)
+
+
+def _titles_and_names(head: list[Row], layout: Layout, delimiter: str) -> tuple[int, list[str] | None]:
+    if not head:
+        raise InputError("the file has no rows")
+    titles = headers.count_titles(head)
+    if (
+        titles == 1
+        and (len(head[0].cells), len(head[1].cells)) == (1, 2)
+        and headers.are_row_names(head[1:], delimiter == SPACES)
+    ):
+        titles = 0  # R and pandas print one column so
+    is_named = any(isinstance(each, str) for each in layout.roles.values())
+    has_header = layout.header
+    if has_header is None:
+        has_header = is_named or headers.has_header(head[titles:], delimiter == "\t")
+    if has_header and titles + 1 == len(head):
+        raise InputError("the file has no rows below its header")
+    if titles and not has_header and delimiter == "," and not head[titles - 1].cells[0].startswith("#"):
+        _refuse_if_decimal_commas(head[titles:], layout, len(head[titles - 1].cells))
+    return titles, list(head[titles].cells) if has_header else None
+
+
+def _refuse_if_decimal_commas(body: list[Row], layout: Layout, names: int) -> None:
+    """Each name above two whole numbers suggests that the commas are decimal marks."""
+    is_guessed = layout.delimiter is None and layout.header is None and layout.decimal is None
+    cells = [cell.lstrip("-") for row in body for cell in row.cells]
+    if is_guessed and len(body[0].cells) == 2 * names and all(map(str.isdecimal, cells)):
+        raise InputError(
+            f"line {body[0].end} could hold whole numbers, or numbers with a decimal comma; "
+            "pass decimal=',' or delimiter=','"
+        )
+
+
+def _check_widths(rows: Any, width: int, may_be_short: bool) -> None:
+    for row in rows:
+        if any(row.cells[width:]) or (len(row.cells) < width and not may_be_short):
+            raise InputError(
+                f"line {row.end} has {len(row.cells):,} cells, but the table has {width:,} columns; "
+                "correct the line, or pass delimiter="
+            )
+
+
+def _reader(text: str, dialect: Dialect, skipped: int, width: int) -> Any:
+    """A function that parses the rows below the first `skipped` lines."""
+    rest = text.split("\n", skipped)[skipped]
+    fits_in_memory(
+        24.0 * width * rest.count("\n"), "this table", "use a sparse format, such as Matrix Market"
     )
+    content = rest.encode(errors="replace")
+    options = dialect._asdict() | ({"delimiter": r"\s+"} if dialect.is_aligned else {})
+    # Hexadecimal ids can look like such exponents, on which pandas' quick parser crashes.
+    if any(pattern.search(content) for pattern in _HUGE_EXPONENTS):
+        options["float_precision"] = "round_trip"
+
+    def read(as_text: set[int], decimal: str) -> pd.DataFrame:
+        try:
+            cells = pd.read_csv(
+                io.BytesIO(content),
+                header=None,
+                names=range(width),
+                index_col=False,
+                on_bad_lines="error",
+                dtype=dict.fromkeys(as_text, object) or None,
+                keep_default_na=False,
+                na_values=["", "NA"],
+                skip_blank_lines=False,
+                low_memory=False,
+                decimal=decimal,
+                **options,
+            )
+        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            _check_widths(
+                (row for row in dialects.rows_of(text, dialect) if row.start >= skipped), width, True
+            )
+            raise InputError(f"{str(error).split('C error: ')[-1].strip()}; pass delimiter=") from error
+        cells.index += skipped + 1
+        return cells
+
+    return read
 
 
-def xlsx_as_csv(content: bytes, sheet: str | None) -> str:
+def _shows_a_mark(cells: pd.DataFrame) -> bool:
+    """Whether a column that began with whole numbers has other cells further down."""
+    for place, dtype in enumerate(cells.dtypes.tolist()):
+        if dtype.kind == "f" and (cells[place] % 1 > 0).any():
+            return True
+        is_mixed = dtype.kind not in "iufb" and str(cells[place].iloc[0]).isdecimal()
+        if is_mixed and any("," in str(cell) or "." in str(cell) for cell in cells[place].dropna().unique()):
+            return True
+    return False
+
+
+def _line_of(text: str, dialect: Dialect, first: Row, index: int) -> int:
+    """The line of the grid's row `index`, which is further down if a cell above it spans lines."""
+    for row in dialects.rows_of(text, dialect):
+        if row.start >= index:
+            break
+        if row.start > first.start and row.start + 1 < index:
+            index += row.end - row.start - 1
+    return index
+
+
+def from_xlsx(content: bytes, sheet: str | None, layout: Layout) -> Grid:
+    rows = _sheet_rows(content, sheet)
+    written = [
+        Row(line - 1, line, ["" if cell is None else str(cell).strip() for cell in row])
+        for line, row in list(rows.items())[:60]
+    ]
+    titles, names = _titles_and_names(written, layout, "")
+    body = dict(list(rows.items())[titles + (names is not None) :])
+    # The sheet says which cells are numbers, so only those typed as text have a decimal mark.
+    texts = ((line, [cell.strip() for cell in row if isinstance(cell, str)]) for line, row in body.items())
+    decimal = layout.decimal or numbers.decimal_mark(texts, "") or "."
+    notes = [f"Title lines were skipped: {titles}."] if titles else []
+    return Grid(pd.DataFrame(list(body.values()), list(body)), names, decimal, notes)
+
+
+def _sheet_rows(content: bytes, sheet: str | None) -> dict[int, list[Any]]:
+    """The rows that are not empty, by their number, all of one width."""
     import openpyxl
 
     try:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
+        for each in book.worksheets:
+            each.reset_dimensions()  # the size that a sheet claims is often wrong
+        filled = [
+            each.title for each in book.worksheets if any(any(map(_is_filled, row)) for row in each.values)
+        ]
+        if (sheet is None and len(filled) > 1) or (sheet is not None and sheet not in filled):
+            raise InputError(
+                f"the workbook has the sheets {', '.join(map(repr, filled))}; choose one with sheet="
+            )
+        rows, width = {}, 0
+        for line, row in enumerate(book[sheet or filled[0]].values if filled else (), 1):
+            if any(map(_is_filled, row)):
+                rows[line], width = row, max(width, len(row))
+            if len(rows) * width > _MOST_CELLS:
+                raise InputError(f"the sheet is past the limit of {_MOST_CELLS:,} cells; use a sparse format")
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise InputError(f"this is not an xlsx workbook ({error})") from error
-    for each in book.worksheets:
-        each.reset_dimensions()  # the size that a sheet claims is often wrong
-    filled = [
-        each.title for each in book.worksheets if any(cell is not None for row in each.values for cell in row)
-    ]
-    if (sheet is None and len(filled) > 1) or (sheet is not None and sheet not in filled):
-        raise InputError(
-            f"the workbook has the sheets {', '.join(map(repr, filled))}; choose one with sheet="
-        )
-    out, cells = io.StringIO(), 0
-    writer = csv.writer(out, lineterminator="\n")
-    for row in book[sheet or filled[0]].values if filled else ():
-        writer.writerow(row)
-        if (cells := cells + len(row)) > _MOST_CELLS:
-            raise InputError(f"the sheet is past the limit of {_MOST_CELLS:,} cells; use a sparse format")
-    return out.getvalue()
+    return {line: [*row, *[None] * (width - len(row))] for line, row in rows.items()}
 
 
-def from_json_lines(text: str, layout: Layout, tokeniser: Tokeniser) -> Dataset:
-    records: dict[int, Any] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            records |= {number: json.loads(line)} if line.strip() else {}
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"line {number} is not JSON; each line must hold one object") from error
-        if not isinstance(records.get(number, {}), dict):
-            raise InputError(f"line {number} is not a JSON object")
-    grid = pd.DataFrame(list(records.values()), list(records))
-    names = [str(name) for name in grid.columns]
-    grid = pd.DataFrame(
-        {
-            place: cells if cells.dtype.kind in "if" else cells.astype("str")
-            for place, (_, cells) in enumerate(grid.items())
-        }
-    )
-    table = columns.Table(grid, names, ".", commas_are_decimal=False)
-    return table.dataset(layout.roles, layout.ignored, layout.transpose, tokeniser, [])
+def _is_filled(cell: Any) -> bool:
+    return cell is not None and not (isinstance(cell, str) and not cell.strip())
