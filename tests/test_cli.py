@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesmix.cli import main
+from bayesmix.cli import main, output
+from bayesmix.inference.chains.chain import Chain
 
 HOSTILE = ["<script>", "=1+1", "$x_", "[red]", "\x1b[31m"]
 
@@ -30,6 +31,7 @@ def run(tmp_path, monkeypatch, capsys, documents):
 
 def test_fit_then_predict_and_report(run, tmp_path):
     status, out, err = run("fit texts.txt --out result --seed 0 --json")
+    assert err.startswith("bayesmix: read 40 rows x 8 features\n  words: 'bank', ")
     assert (status, json.loads(out)["summary_k"], "sweeps" in err) == (0, 2, True)
     assert {each.name for each in (tmp_path / "result").iterdir()} >= {
         "labels.csv",
@@ -60,6 +62,7 @@ def test_fit_then_predict_and_report(run, tmp_path):
             "--prior PitmanYor(discount=0.4) --alpha Gamma(2,1) --power 0.5",
             "alpha=Gamma(concentration=2, rate=1), discount=0.4",
         ),
+        ("--prior MixtureOfFinite(Binomial(10,0.3)) --draws 20", "k_prior=Binomial(total_count=10"),
         ("--trials 20 -k 2", "Binomial(trials=20"),
         ("--family Gaussian('diag') --draws 20", "covariance='diag'"),
         ("--method plsa -k 2", "pLSA"),
@@ -88,7 +91,7 @@ def test_compare_and_run(run, tmp_path):
     [
         ("fit gone.csv", "No such file"),
         ("fit counts.csv --alpha -1", "alpha must be positive"),
-        ("fit counts.csv --family poisson", "not a family"),
+        ("fit counts.csv --family cauchy", "not a family"),
         ("fit counts.csv --prior __import__('os')", "not a family, a prior"),
         ("fit counts.csv --method em --prior mfm", "no fixed number"),
         ("fit counts.csv --method em --draws 5", "--draws does not apply"),
@@ -99,7 +102,7 @@ def test_compare_and_run(run, tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line(run, line, cause):
-    status, out, err = run(line)
+    status, out, err = run(line, "--quiet")
     assert (status, out, err.count("\n"), cause in err) == (2, "", 1, True)
 
 
@@ -128,3 +131,27 @@ def test_a_models_own_arguments_are_not_shown_as_flags(run):
     status, _, err = run("fit counts.csv --family Multinomial(0.5,0.3) --trials 4")
     assert status == 2
     assert "--trials does not apply to Multinomial(concentration=0.5, power=0.3)" in err
+
+
+def test_a_second_command_is_kept_out_of_a_folder_in_use(run, tmp_path):
+    with output.holding(tmp_path / "result", (), force=False):
+        status, _, err = run("fit counts.csv --out result --force")
+    assert (status, "another bayesmix command" in err) == (2, True)
+
+
+def test_ctrl_c_is_reported_and_the_same_command_resumes(run, monkeypatch):
+    extended = Chain.extended
+
+    def interrupt(self, *arguments):
+        if self.sweeps > 100:
+            raise KeyboardInterrupt
+        return extended(self, *arguments)
+
+    options = "counts.csv --chains 1 --warmup 5 --draws 300"
+    command = f"fit {options} --checkpoint saved.nc --out result --json"
+    with monkeypatch.context() as patch:
+        patch.setattr("bayesmix.inference.chains.driver._BATCH_WORK", 1e5)
+        patch.setattr(Chain, "extended", interrupt)
+        assert (run(command)[0], run(f"report {options}")[0]) == (130, 130)
+    status, out, _ = run(command)
+    assert (status, json.loads(out)["run"]) == (0, "1 chains x 300 draws after 5 of warm-up")

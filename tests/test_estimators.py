@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
@@ -42,3 +43,11 @@ def test_grid_search_after_a_vectoriser(corpus, estimator, name, values):
     key = f"{type(estimator).__name__.lower()}__{name}"
     search = GridSearchCV(make_pipeline(CountVectorizer(), estimator), {key: values}, cv=KFold(2)).fit(texts)
     assert search.best_params_[key] == values[1]
+
+
+def test_parameters_of_the_family_and_prior_can_be_set():
+    estimator = bm.BayesianMixture(bm.Multinomial()).set_params(prior__alpha=2, family__concentration=0.3)
+    assert (estimator.family, estimator.prior) == (bm.Multinomial(0.3), bm.DirichletProcess(2))
+    assert clone(estimator).get_params()["prior__alpha"] == 2
+    with pytest.raises(ValueError, match="no parameter 'beta'"):
+        estimator.set_params(prior__beta=1)

@@ -1,11 +1,13 @@
 """The examples and the manual's code run as written."""
 
+import json
 import re
 import runpy
 import shutil
 import sys
 import types
 
+import pandas as pd
 import pytest
 from exact import ROOT
 
@@ -49,7 +51,10 @@ def test_short_text_study_on_the_first_rows(shared, tmp_path, monkeypatch, capsy
     monkeypatch.setattr(sys, "argv", ["", "study.toml"])
     runpy.run_path(str(ROOT / "examples/short_text_study.py"))
     printed = capsys.readouterr().out
-    assert ("0.928" in printed, "Failed" in printed) == (True, False)
+    assert "Failed" not in printed
+    scores = pd.DataFrame(json.loads(path.read_text()) for path in tmp_path.glob("out/short_text/*.json")).nmi
+    assert len(scores) == 6
+    assert all(f"{score:.3f}" in printed for score in scores)
 
 
 PAGES = [

@@ -38,5 +38,6 @@ from .results.topics import PLSAFit as PLSAFit
 from .support.checks import ConvergenceWarning as ConvergenceWarning
 from .support.checks import DataWarning as DataWarning
 from .support.checks import InputError as InputError
+from .support.checks import WriteWarning as WriteWarning
 
 __version__: str

@@ -1,20 +1,31 @@
 """scikit-learn estimators over the same engines. The fitted result is their `result_`."""
 
-import copy
+import dataclasses
+import warnings
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
+from bayesmix.data.conversion import is_text, sound
+from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
 from bayesmix.fitting import fit_em, fit_plsa, sample
 from bayesmix.fitting.defaults import default_model
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.base import Prior
+from bayesmix.priors.dirichlet_process import DirichletProcess
 from bayesmix.priors.finite import Finite
 from bayesmix.support.arrays import Array
+from bayesmix.support.checks import refuse_unknown
+
+
+def _settable(part: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(part) if field.repr]
 
 
 class _Estimator(BaseEstimator):
@@ -23,7 +34,15 @@ class _Estimator(BaseEstimator):
     def _rows(self, X: Any, reset: bool) -> Any:
         if not reset:
             check_is_fitted(self)
-        return validate_data(self, X, accept_sparse="csr", reset=reset)
+        if isinstance(X, Dataset) or is_text(X):
+            return X
+        if isinstance(X, pd.DataFrame):  # it keeps its names, by which new rows are matched
+            return validate_data(self, X, skip_check_array=True) if reset else X
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return validate_data(
+                self, sound(X) if sparse.issparse(X) else X, accept_sparse="csr", reset=reset
+            )
 
     def _seed(self) -> int:
         """A whole number is the seed itself, so that a fit equals the library's with that seed."""
@@ -44,8 +63,29 @@ class _Clusterer(ClusterMixin, _Estimator):
     def _fit(self, model: Mixture, X: Any) -> Any:
         raise NotImplementedError
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also those of the family and the prior, such as `prior__alpha`."""
+        parameters = super().get_params(deep=False)
+        for name in ("family", "prior") if deep else ():
+            if dataclasses.is_dataclass(part := parameters[name]):
+                parameters |= {f"{name}__{key}": getattr(part, key) for key in _settable(part)}
+        return dict(parameters)
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Families and priors are immutable, so a change to one of their parameters replaces them."""
+        nested = {
+            key: parameters.pop(key) for key in list(parameters) if key.startswith(("family__", "prior__"))
+        }
+        super().set_params(**parameters)
+        for name in {key.split("__")[0] for key in nested}:
+            changes = {key.split("__", 1)[1]: each for key, each in nested.items() if key.startswith(name)}
+            part = getattr(self, name) or (DirichletProcess() if name == "prior" else None)
+            refuse_unknown(changes, _settable(part) if part else (), f"{name}={part} has no parameter")
+            setattr(self, name, part.replace(**changes))  # type: ignore[union-attr]
+        return self
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        X = copy.copy(self._rows(X, reset=True))
+        X = self._rows(X, reset=True)
         self.result_ = self._fit(default_model(X) if self.family is None else Mixture(self.family), X)
         self.labels_, self.weights_ = self.result_.labels, self.result_.weights
         self.components_, self.converged_ = self.result_.components, self.result_.converged
@@ -151,11 +191,12 @@ class PLSA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):
 
     def _rows(self, X: Any, reset: bool) -> Any:
         X = super()._rows(X, reset)
-        check_non_negative(X, "PLSA")
+        if isinstance(X, np.ndarray) or sparse.issparse(X):
+            check_non_negative(X, "PLSA")
         return X
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.result_ = fit_plsa(copy.copy(self._rows(X, reset=True)), self.n_components, **self._options())
+        self.result_ = fit_plsa(self._rows(X, reset=True), self.n_components, **self._options())
         self.components_, self.n_iter_ = self.result_.topic_words, len(self.result_.objective)
         self._n_features_out = self.n_components
         return self

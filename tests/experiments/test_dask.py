@@ -82,7 +82,7 @@ def test_a_worker_killed_midway_changes_nothing(client, documents, monkeypatch):
 
 
 def test_files_are_read_on_the_workers_and_what_needs_all_rows_says_so(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("bayesmix.inference.shards.PILOT_ROWS", 30)
+    monkeypatch.setattr("bayesmix.data.pilot.PILOT_ROWS", 30)
     points, paths = np.random.default_rng(0).normal(size=(2, 2, 40)), [tmp_path / "a.csv", tmp_path / "b.csv"]
     for part, path in zip(points, paths, strict=True):
         np.savetxt(path, part, delimiter=",")

@@ -103,7 +103,7 @@ def test_mixture_of_finite_recovers_k_from_overdispersed_counts():
     [
         ([[1, -1], [0, 2]], "negative: row 0, column 1 is -1"),
         (sparse.csr_array([[0, 0], [0.5, 0.5]]), "proportions or tf-idf.*row 1, column 0"),
-        (pd.DataFrame({"a": [1, np.nan]}, ["x", "y"]), "missing.*row 'y', column 'a'"),
+        (pd.DataFrame({"a": [1, np.nan]}, ["x", "y"]), "cannot be missing.*row 'y', column 'a'"),
         (pd.DataFrame({"a": [1], "b": ["x"]}), "'b' is not numeric"),
         (np.zeros((0, 3)), "no rows"),
         ([[1, 2], [3]], "differ in length"),

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import bayesmix as bm
-from bayesmix.support.arrays import Random
+from bayesmix.support.arrays import log_gamma_draws
 
 
 @pytest.mark.parametrize("is_learned", [False, True])
@@ -41,7 +41,7 @@ def test_label_swaps_visit_each_order_of_the_sticks_as_they_should():
 
 def test_gamma_draws_have_the_right_law_even_for_tiny_shapes():
     shapes = np.array([0.001, 0.3, 1.0, 7.0, 1e9])
-    logs = Random(np.random.default_rng(0)).log_gamma(np.tile(shapes, (20_000, 1)))
+    logs = log_gamma_draws(np.tile(shapes, (20_000, 1)), np.random.default_rng(0))
     assert np.isfinite(logs).all()
     for shape, column in zip(shapes, logs.T, strict=True):
         assert stats.kstest(column, stats.loggamma(shape).cdf).pvalue > 0.001

@@ -15,7 +15,7 @@ import bayesmix as bm
 from bayesmix.families import kernel
 from bayesmix.families.overdispersed.updates import draw_tables
 from bayesmix.inference.collapsed.sampler import CollapsedSampler, Seating
-from bayesmix.support.reference import by_reference
+from bayesmix.support.compiler.reference import by_reference
 
 MOVES = {
     "scan": ((0, 0), True),

@@ -1,6 +1,7 @@
 """NumPyro programs in, and out; and each engine tied to their log-density."""
 
 import functools
+import gc
 import itertools
 
 import exact
@@ -120,13 +121,87 @@ def test_other_ways_of_writing_the_model_are_followed(change):
         ("transposed", "w"),
         ("sharpened", "z"),
         ("poisson", "theta"),
-        ("masked", "theta"),
+        ("masked", "w"),
         ("reordered", "w"),
     ],
 )
 def test_a_different_model_is_refused_by_site(change, site):
     with pytest.raises(bm.InputError, match=f"site '{site}'.*NUTS"):
         bm.fit_em(functools.partial(edited, change=change), exact.FIVE)
+
+
+def gaussian_program(x, floor=0.0, shift=0.0, centre=0.0, rate=1e-4):
+    weights = numpyro.sample("weights", dist.Dirichlet(jnp.ones(2)))
+    with numpyro.plate("component", 2):
+        variance = numpyro.sample("variance", dist.InverseGamma(np.float32(2.0), rate))
+        mean = numpyro.sample("mean", dist.Normal(centre, jnp.sqrt(variance / np.float32(0.01))))
+    with numpyro.plate("row", len(x)):
+        z = numpyro.sample("z", dist.Categorical(weights))
+        sd = jnp.maximum(jnp.sqrt(variance), floor)
+        numpyro.sample("x", dist.Normal(mean[z] + shift * (np.arange(len(x)) % 2), sd[z]), obs=x)
+
+
+@pytest.mark.parametrize(
+    ("edits", "change"),
+    [
+        ({}, {"floor": 0.05}),
+        ({"rate": 1.0}, {"floor": 0.3}),
+        ({"rate": 1.0, "centre": 1e4}, {"shift": 4.0}),
+        ({"rate": 1.0, "centre": 1e9}, {"shift": 0.01}),
+    ],
+)
+def test_a_change_in_the_priors_tail_or_beside_large_numbers_is_seen(edits, change):
+    x = POINTS[:, 0] + edits.get("centre", 0.0)
+    assert isinstance(bm.from_numpyro(functools.partial(gaussian_program, **edits), x).family, bm.Gaussian)
+    with pytest.raises(bm.InputError, match="site 'x'"):
+        bm.from_numpyro(functools.partial(gaussian_program, **edits, **change), x)
+
+
+@pytest.mark.parametrize("changed", [0, 7, 19])
+def test_every_value_of_a_discrete_site_is_tried(changed):
+    def rewritten(counts):
+        def change(site):
+            if site["name"] == "last" and site["type"] == "sample":
+                site["value"] = jnp.where(site["value"] == changed, 5, site["value"])
+
+        class Change(numpyro.primitives.Messenger):
+            postprocess_message = staticmethod(change)
+
+        with Change():
+            exact.program("mixture_of_finite")(counts)
+
+    with pytest.raises(bm.InputError, match="site 'l"):
+        bm.from_numpyro(rewritten, exact.FIVE)
+
+
+def tempered_by_size(counts):
+    theta = numpyro.sample("theta", dist.Dirichlet(jnp.ones((2, counts.shape[1]))).to_event(1))
+    with numpyro.plate("row", len(counts)):
+        z = numpyro.sample("z", dist.Categorical(jnp.full(2, 0.5)))
+        with numpyro.handlers.scale(scale=min(1, 300 / len(counts))):
+            numpyro.sample("w", dist.Multinomial(counts.sum(-1), theta[z]), obs=counts)
+
+
+def test_a_program_is_read_at_the_datas_real_size():
+    assert bm.from_numpyro(tempered_by_size, sparse.eye_array(600, 2000, dtype=int)).family.power == 0.5
+    with pytest.raises(bm.InputError, match="depend on the data"):
+        bm.from_numpyro(tempered_by_size, sparse.eye_array(7000, 7001, dtype=int))
+
+
+def test_a_program_may_compute_with_numpy():
+    def program(x):
+        gaussian_program(x, centre=float(jnp.mean(x)), rate=1.0)
+
+    assert bm.from_numpyro(program, POINTS[:, 0]).family.mean == pytest.approx(POINTS[:, 0].mean())
+
+
+def test_recognition_keeps_no_compiled_code():
+    def alive_after(rows):
+        bm.from_numpyro(exact.program("finite_mixture"), np.tile(exact.FIVE, (rows, 1)))
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    assert alive_after(2) >= max(alive_after(3), alive_after(4))
 
 
 def test_large_sparse_data_is_not_made_dense_and_size_still_counts():

@@ -153,11 +153,11 @@ def test_arviz_reads_the_posterior(documents, posterior):
 
 
 def test_replicates_keep_lengths_and_names(documents):
-    post = exact.quietly(bm.sample, bm.Mixture(bm.Multinomial()), documents, chains=2, draws=15, seed=0)
+    post = exact.quietly(bm.sample, bm.Mixture(bm.Multinomial()), documents, chains=2, draws=200, seed=0)
     rows = post.to_arviz(posterior_predictive=True).posterior_predictive["rows"]
     assert (rows.sum("feature").values == documents.lengths).all()
     assert (rows.row.values[0], rows.feature.values[0]) == ("d0", "a")
-    exact.assert_mean(np.tile(rows.sel(feature="a").sum("row").values, 2), documents.counts.sum(0)[0])
+    exact.assert_mean(rows.sel(feature="a").sum("row").values, documents.counts.sum(0)[0])
 
 
 def test_the_dispersion_check_tells_bursts_from_multinomial_counts(posterior):
@@ -191,7 +191,7 @@ def test_new_data_is_matched_by_name(posterior):
     expected = posterior.predict_proba([[5, 1, 0]])
     with pytest.warns(bm.DataWarning, match="1 features.*'zebra'"):
         np.testing.assert_allclose(
-            posterior.predict_proba(pd.DataFrame({"zebra": [9], "b": [1], "a": [5]})), expected
+            posterior.predict_proba(pd.DataFrame({"zebra": [9], "b": [1], "c": [0], "a": [5]})), expected
         )
     with pytest.raises(bm.InputError, match="has 2 features, but the fit has 3"):
         posterior.predict([[1, 2]])

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import special
 
-from bayesmix.support import gamma
+from bayesmix.support.compiler import gamma
 
 
 @given(arrays(float, (3, 5), elements=st.floats(-300, 40) | st.floats(-2, 2), fill=st.nothing()))

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,7 +12,9 @@ import pytest
 from numba.core import event
 
 import bayesmix as bm
-from bayesmix.support.jit import clock
+from bayesmix.support import files
+from bayesmix.support.compiler import cache
+from bayesmix.support.compiler.jit import clock
 
 SCRIPT = """
 import numpy as np
@@ -30,6 +33,18 @@ def test_kernels_are_cached_where_that_is_possible_and_run_where_it_is_not(tmp_p
     ]
     assert [run.stdout for run in runs] == ["1.0\n"] * 2
     assert ["compiling" in run.stderr for run in runs] == notices
+
+
+def test_the_cache_is_named_after_every_source_file_and_numbas_version(tmp_path, monkeypatch):
+    shutil.copytree(exact.ROOT / "src/bayesmix", copy := tmp_path / "bayesmix")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(files, "__file__", str(copy / "support/files.py"))
+    monkeypatch.setattr(cache, "source_digest", files.source_digest.__wrapped__)
+    names = [cache.directory.__wrapped__()]
+    (copy / "inference/passes/terms.py").write_text("LEAST_SHARE = 1")
+    names.append(cache.directory.__wrapped__())
+    monkeypatch.setattr(numba, "__version__", "99")
+    assert len({*names, cache.directory.__wrapped__()}) == 3
 
 
 @pytest.mark.parametrize(

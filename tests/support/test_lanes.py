@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from bayesmix.support import lanes
+from bayesmix.support.compiler import lanes
 
 
 @numba.njit

@@ -18,14 +18,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("MPLBACKEND", "agg")
     try:
         with warnings.catch_warnings():
-            from bayesmix.cli import commands
             from bayesmix.support.checks import ConvergenceWarning, DataWarning, InputError
+            from bayesmix.support.threads import limited_to
 
             warnings.simplefilter("ignore", ConvergenceWarning)  # the summary says so
             warnings.simplefilter("always", DataWarning)
             warnings.showwarning = lambda message, *_, **__: _say(options, "warning", message)
             try:
-                return int(getattr(commands, options.command)(options))
+                from bayesmix.cli import commands
+
+                with limited_to(getattr(options, "threads", None)):
+                    return int(getattr(commands, options.command)(options))
             except BrokenPipeError:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 return 0

@@ -18,7 +18,11 @@ READING = [
     "header",
     "delimiter",
     "decimal",
+    "quoted",
     "sheet",
+    "cutoff",
+    "layer",
+    "zero_based",
     "vocabulary",
     "keep_blank_lines",
 ]
@@ -39,14 +43,15 @@ def _add_reading(command: argparse.ArgumentParser, tokenising: bool = True) -> N
     add = group.add_argument
     add(
         "--format",
-        help="lines, table, xlsx, jsonl, mtx, uci, ldac, svmlight or npz; by default from the file",
+        help="lines, table, xlsx, json, jsonl, mtx, uci, ldac, svmlight, npz, biom, mothur, 10x or h5ad; "
+        "by default from the file",
     )
     add("--encoding", help="by default UTF-8")
     add("--transpose", action=argparse.BooleanOptionalAction, help="the samples are columns")
     add("--header", action=argparse.BooleanOptionalAction, help="the first row holds names")
     for role in ("id", "label", "text", "trials"):
         add(f"--{role}-column", type=_column, metavar="COLUMN", help="a name, or a position from 0")
-    for role in ("id", "label"):
+    for role in ("id", "label", "text"):
         add(
             f"--no-{role}-column",
             dest=f"{role}_column",
@@ -57,6 +62,10 @@ def _add_reading(command: argparse.ArgumentParser, tokenising: bool = True) -> N
     add("--ignore-columns", type=_column, nargs="+", metavar="COLUMN")
     add("--delimiter", type=lambda text: text.replace("\\t", "\t"))
     add("--decimal", help="'.' or ','")
+    add("--quoted", action=argparse.BooleanOptionalAction, help="quotes enclose cells")
+    add("--zero-based", action=argparse.BooleanOptionalAction, help="an SVMlight file counts from 0")
+    add("--cutoff", help="of a mothur shared file")
+    add("--layer", help="of an AnnData file")
     add("--sheet", help="of an xlsx workbook")
     add("--vocabulary", metavar="FILE", help="one word a line")
     add("--keep-blank-lines", action="store_true", default=None, help="as empty documents")
@@ -125,10 +134,12 @@ def parser() -> argparse.ArgumentParser:
         made.add_argument("-o", "--out", type=Path, help=out)
         made.add_argument("--force", action="store_true", help="replace output files that exist")
         made.add_argument("--json", action="store_true", help="print JSON")
-        made.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        made.add_argument(
+            "-q", "--quiet", action="store_true", help="show neither progress nor what was read"
+        )
         return made
 
-    data = "a data file, or a folder of text files"
+    data = "a data file, a folder of text files, or a 10x folder"
     folder = "a folder for the labels, summary, figure and report"
     _add_fitting(command("fit", "fit one model", f"{folder}, and the saved run", file=data))
     compare = command(

@@ -14,6 +14,7 @@ import bayesmix as bm
 from bayesmix.cli import output
 from bayesmix.cli.arguments import READING, SAMPLING, TOKENISING
 from bayesmix.model import naming
+from bayesmix.results.loading import load_even_if_empty
 from bayesmix.support.checks import InputError
 from bayesmix.support.text import map_text, printable
 
@@ -68,7 +69,10 @@ def _model(options: Namespace, data: Any, k: int | None) -> Any:
 
 
 def _read(options: Namespace) -> Any:
-    return bm.read(options.file, **_given(options, (*READING, *TOKENISING)))
+    data = bm.read(options.file, **_given(options, (*READING, *TOKENISING)))
+    if not options.quiet:
+        output.announce(data)
+    return data
 
 
 def _fitted(options: Namespace) -> Any:
@@ -89,42 +93,51 @@ def _fitted(options: Namespace) -> Any:
         return (bm.fit_plsa if is_em else bm.sample_lda)(data, **priors, **stated, **common)
     model = _model(options, data, options.k) or bm.default_model(data)
     if is_em:
-        return bm.fit_em(model, data, **_given(options, ("restarts", "estimate")), **common)
+        return bm.fit_em(model, data, **_given(options, ("restarts", "estimate", "threads")), **common)
     return bm.sample(model, data, method=method, **_given(options, (*SAMPLING, "checkpoint")), **common)
 
 
-def _claim_folder(options: Namespace, *names: str) -> None:
-    if options.out:
-        output.claim([options.out / name for name in (*names, *output.COMMON_FILES)], options.force)
+def _is_resumed(options: Namespace) -> bool:
+    """Whether the output folder holds nothing but an earlier state of the checkpoint's run."""
+    if not (options.out and options.checkpoint and options.checkpoint.is_file()):
+        return False
+    try:
+        saved, current = (load_even_if_empty(each) for each in (options.out / "run.nc", options.checkpoint))
+    except (InputError, OSError):
+        return False
+    return bool(getattr(saved, "request", None)) and (saved.request, saved.seed) == (
+        getattr(current, "request", None),
+        current.seed,
+    )
 
 
-def fit(options: Namespace) -> int:
-    _claim_folder(options, "run.nc", "labels.csv")
-    result = _fitted(options)
-    if options.out:
-        result.save(options.out / "run.nc", overwrite=True)
-        output.write(options.out / "labels.csv", output.as_csv(output.labels_table(result)))
-    summary = result.summary()
-    if options.out:
-        output.write_common(options.out, result, summary)
-    output.show(options, summary)
+def _status(result: Any) -> int:
     return 130 if getattr(result, "interrupted", False) else 0
 
 
+def fit(options: Namespace) -> int:
+    with output.holding(options.out, ("run.nc", "labels.csv"), options.force or _is_resumed(options)):
+        result = _fitted(options)
+        output.show(options, summary := result.summary())
+        if options.out:
+            result.save(options.out / "run.nc", overwrite=True)
+            output.write(options.out / "labels.csv", output.as_csv(output.labels_table(result)))
+            output.write_common(options.out, result, summary)
+    return _status(result)
+
+
 def compare(options: Namespace) -> int:
-    _claim_folder(options, "table.csv", "labels.csv")
-    data = _read(options)
-    stated = _given(options, ("k", "topics", "test_fraction", "restarts", "seed", *SAMPLING))
-    priors = [naming.parse_prior(text) for text in options.also]
-    result = bm.compare(
-        data, _model(options, data, None), priors=priors, progress=not options.quiet, **stated
-    )
-    summary = result.summary()
-    if options.out:
-        output.write(options.out / "table.csv", output.as_csv(result.table, index=False))
-        output.write(options.out / "labels.csv", output.as_csv(result.labels))
-        output.write_common(options.out, result, summary)
-    output.show(options, summary)
+    with output.holding(options.out, ("table.csv", "labels.csv"), options.force):
+        data = _read(options)
+        stated = _given(options, ("k", "topics", "test_fraction", "restarts", "seed", *SAMPLING))
+        priors = [naming.parse_prior(text) for text in options.also]
+        model = _model(options, data, None)
+        result = bm.compare(data, model, priors=priors, progress=not options.quiet, **stated)
+        output.show(options, summary := result.summary())
+        if options.out:
+            output.write(options.out / "table.csv", output.as_csv(result.table, index=False))
+            output.write(options.out / "labels.csv", output.as_csv(result.labels))
+            output.write_common(options.out, result, summary)
     return 0
 
 
@@ -144,7 +157,7 @@ def predict(options: Namespace) -> int:
     for note in (*data.notes, *([] if result.converged else ["The saved run has NOT CONVERGED."])):
         print(f"bayesmix: {printable(note)}", file=sys.stderr)
     if options.out:
-        output.write(options.out, output.as_csv(table))
+        output.write(options.out, output.as_csv(table), options.force)
     if options.json:
         print(table.reset_index().to_json(orient="records", double_precision=15))
     elif not options.out:
@@ -155,31 +168,33 @@ def predict(options: Namespace) -> int:
 def report(options: Namespace) -> int:
     path = options.out or Path("report.html")
     output.claim([path], options.force)
-    result = bm.load(options.file) if options.file.suffix.lower() == ".nc" else _fitted(options)
-    bm.report(result, path, overwrite=True)
+    is_saved = options.file.suffix.lower() == ".nc"
+    result = bm.load(options.file) if is_saved else _fitted(options)
     if options.json:
         output.show(options, result.summary())
-    else:
+    try:
+        bm.report(result, path, options.force)
+    except OSError:
+        if not options.json:
+            output.show(options, result.summary())
+        raise
+    if not options.json:
         print(f"Wrote {printable(path)}" + ("" if result.converged else "; the run has NOT CONVERGED"))
-    return 0
+    return 0 if is_saved else _status(result)
 
 
 def run(options: Namespace) -> int:
     study, folder = bm.Study.from_toml(options.file), options.out or Path(options.file.stem)
     is_resumed = (folder / "cells").is_dir()  # then the tables there are this command's own
-    names = ("table.csv", "table.md", "table.tex", *output.COMMON_FILES)
-    output.claim([folder / name for name in names], options.force or is_resumed)
-    with _client(options.scheduler) as client:
-        result = study.run(folder / "cells", client=client, progress=not options.quiet)
-    for name, content in zip(
-        names,
-        (output.as_csv(result.table, index=False), result.to_markdown(), result.to_latex()),
-        strict=False,
-    ):
-        output.write(folder / name, content)
-    if (result.table.error == "").any():
-        output.write_common(folder, result, result.summary())
-    output.show(options, result.summary())
+    with output.holding(folder, ("table.csv", "table.md", "table.tex"), options.force or is_resumed):
+        with _client(options.scheduler) as client:
+            result = study.run(folder / "cells", client=client, progress=not options.quiet)
+        output.show(options, summary := result.summary())
+        output.write(folder / "table.csv", output.as_csv(result.table, index=False))
+        output.write(folder / "table.md", result.to_markdown())
+        output.write(folder / "table.tex", result.to_latex())
+        if (result.table.error == "").any():
+            output.write_common(folder, result, summary)
     return int((result.table.error != "").any())
 
 

@@ -1,7 +1,5 @@
 """One cell of a study: fitting and scoring it, and the file in which its outcome is kept."""
 
-import functools
-import hashlib
 import json
 import sys
 import uuid
@@ -18,7 +16,7 @@ from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.results.em_fit import EMFit
 from bayesmix.results.storage import fingerprint, package_versions
-from bayesmix.support.files import replacing
+from bayesmix.support.files import replacing, source_digest, warning_if_unwritten
 
 
 def attempt(function: Any, *arguments: Any) -> Any:
@@ -38,19 +36,15 @@ def file_name(data_digest: str, model: Any, *settings: Any) -> str:
     parts = (model.family, model.prior) if isinstance(model, Mixture) else (model,)
     modules = {kind.__module__ for part in parts for kind in type(part).__mro__}
     own = [_source_of(name) for name in sorted(modules) if name.split(".")[0] not in ("bayesmix", "builtins")]
-    return f"{fingerprint([data_digest, model, *settings, _code_version(), own])[:32]}.json"
+    return (
+        f"{fingerprint([data_digest, model, *settings, source_digest(), package_versions(), own])[:32]}.json"
+    )
 
 
 def _source_of(module: str) -> str:
     """Code without a file, as in a notebook, may have changed at any time."""
     path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
     return path.read_bytes().hex() if path.is_file() else uuid.uuid4().hex
-
-
-@functools.cache
-def _code_version() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return hashlib.sha256(sources + repr(package_versions()).encode()).hexdigest()
 
 
 def stored(path: Path) -> dict[str, Any] | None:
@@ -60,7 +54,7 @@ def stored(path: Path) -> dict[str, Any] | None:
 
 
 def store(path: Path, outcome: dict[str, Any]) -> None:
-    with replacing(path, overwrite=True) as temporary:
+    with warning_if_unwritten("the study goes on without it"), replacing(path, overwrite=True) as temporary:
         temporary.write_text(json.dumps(outcome))
 
 

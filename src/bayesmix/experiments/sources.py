@@ -2,17 +2,15 @@
 
 import contextlib
 import functools
-import inspect
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.data.read import read
-from bayesmix.data.text import Tokeniser
+from bayesmix.data.read import OPTIONS, read
 from bayesmix.model import naming
 from bayesmix.model.mixture import Mixture
-from bayesmix.support.checks import InputError
+from bayesmix.support.checks import InputError, refuse_unknown
 
 
 class Simulator:
@@ -46,16 +44,10 @@ def as_entry(entry: Any, main_key: str) -> dict[str, Any]:
     return options
 
 
-def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
-    if unknown := set(options) - set(known):
-        raise InputError(f"there is no option {min(unknown)!r}; choose from {', '.join(sorted(known))}")
-
-
 def data_entry(entry: Any, folder: Path) -> Any:
     options = as_entry(entry, "path")
     if "path" in options:
-        known = {*inspect.signature(read).parameters, *inspect.signature(Tokeniser).parameters}
-        refuse_unknown(options, known - {"tokeniser"})
+        refuse_unknown(options, OPTIONS)
         if isinstance(options.get("vocabulary"), str):
             options["vocabulary"] = folder / options["vocabulary"]
         load = functools.cache(functools.partial(read, folder / options.pop("path"), **options))

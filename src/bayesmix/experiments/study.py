@@ -15,13 +15,13 @@ import numpy as np
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
 from bayesmix.experiments import cells
-from bayesmix.experiments.sources import as_entry, data_entry, model_entry, naming_entry, refuse_unknown
+from bayesmix.experiments.sources import as_entry, data_entry, model_entry, naming_entry
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
 from bayesmix.results.storage import fingerprint
 from bayesmix.support import checks
-from bayesmix.support.checks import InputError
+from bayesmix.support.checks import InputError, refuse_unknown
 from bayesmix.support.cluster import hold
 from bayesmix.support.progress import reporting
 
@@ -56,7 +56,7 @@ class Study:
         seeds = (
             self.seeds
             if isinstance(self.seeds, Sequence | np.ndarray)
-            else range(checks.whole("seeds", self.seeds))
+            else range(checks.whole("seeds", self.seeds, most=100_000))
         )
         self.seeds = list(dict.fromkeys(checks.whole("a seed", seed, 0) for seed in seeds))
         if not self.seeds:

@@ -32,7 +32,7 @@ class StudyResult(Summarised):
             table.assign(
                 converged=table.converged.eq(True),
                 at_edge=table.at_edge.eq(True),
-                error=table.error.astype("str").fillna(""),
+                error=table.error.astype(object).where(table.error.notna(), "").astype("str"),
             )
         )
 

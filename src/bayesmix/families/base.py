@@ -9,7 +9,7 @@ from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array
 from bayesmix.support.declared import Declared
 
 
@@ -39,7 +39,7 @@ class Algebra(Protocol):
     def log_prior(self, parameters: Any) -> Array:
         """K log-densities, in the coordinates in which `maximise` takes the mode."""
 
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Any:
+    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Any:
         """Parameters from their conjugate posterior."""
 
     def log_evidence(self, stats: Array, sizes: Array) -> Array:
@@ -160,7 +160,7 @@ class Family(Declared):
         survey = self.survey(Dataset(np.zeros((1, width))))
         algebra = self.algebra(width, survey)
         stats = np.zeros((algebra.n_features, k))
-        return self.components(algebra.draw(stats, np.zeros(k), Random(rng)), width)
+        return self.components(algebra.draw(stats, np.zeros(k), rng), width)
 
     def simulated_lengths(self, length: Any, n: int, rng: np.random.Generator) -> Array:
         """`Mixture.simulate`'s argument as one length a row."""

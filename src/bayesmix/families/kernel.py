@@ -16,8 +16,8 @@ from typing import Any
 from numpy.random import Generator
 
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import large_operation, operation
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler.jit import large_operation, operation
+from bayesmix.support.compiler.lanes import WIDTH
 
 NOWHERE = -1
 

@@ -1,23 +1,33 @@
 """Arguments that every fitting function takes."""
 
+import functools
 import os
 import secrets
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from bayesmix.data.dataset import as_dataset
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
+from bayesmix.results.base import Result
 from bayesmix.results.loading import load_even_if_empty
 from bayesmix.results.storage import fingerprint
 from bayesmix.support.checks import ConvergenceWarning, InputError, whole
+from bayesmix.support.threads import limited_to
+
+MOST_RESTARTS = 10_000
+Arguments = ParamSpec("Arguments")
+Fitted = TypeVar("Fitted", bound=Result)
 
 
 def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
-    """A Mixture, from one or from a NumPyro program, and rows that its family accepts."""
+    """A Mixture, from one or from a NumPyro program, and rows that its family accepts.
+
+    The rows are a copy, so nothing that the caller does to the data later can change a result.
+    """
     rows = data if isinstance(data, LocalRows) else None
     if not isinstance(model, Mixture):
         if not callable(model) or isinstance(model, type):
@@ -25,10 +35,24 @@ def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
                 "the model must be a Mixture(family, prior) or a NumPyro function, "
                 f"not {type(model).__name__}"
             )
-        from bayesmix.model.program import from_numpyro
+        from bayesmix.model.program import from_numpyro, from_sample
 
-        model = from_numpyro(model, data if rows is None else rows.pilot)
-    return model, rows or LocalRows(model.family.check(as_dataset(data)))
+        model = from_numpyro(model, data) if rows is None else from_sample(model, rows.pilot, len(rows))
+    return model, rows or LocalRows(model.rows_of(data).copy())
+
+
+def keeps_to_threads(fit: Callable[Arguments, Fitted]) -> Callable[Arguments, Fitted]:
+    """Make a fitting function, and then its result, keep to its argument `threads`."""
+
+    @functools.wraps(fit)
+    def bounded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Fitted:
+        threads: Any = options.get("threads")
+        with limited_to(threads):
+            result = fit(*arguments, **options)
+        result.threads = threads
+        return result
+
+    return bounded
 
 
 def checked_seed(seed: Any) -> int:

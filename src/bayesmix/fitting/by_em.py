@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.fitting.arguments import checked_seed, generators, model_and_rows, warn_if_cut_short
+from bayesmix.fitting.arguments import (
+    MOST_RESTARTS,
+    checked_seed,
+    generators,
+    keeps_to_threads,
+    model_and_rows,
+    warn_if_cut_short,
+)
 from bayesmix.inference import engines
 from bayesmix.inference.em.restarts import Restarts
 from bayesmix.inference.shards import LocalRows
@@ -14,10 +21,11 @@ from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
 from bayesmix.support.cluster import hold
-from bayesmix.support.jit import clock
+from bayesmix.support.compiler.jit import clock
 from bayesmix.support.progress import reporting
 
 
+@keeps_to_threads
 def fit_em(
     model: Any,
     data: Any,
@@ -31,6 +39,7 @@ def fit_em(
     max_iter: int = 1000,
     tol: float = 1e-9,
     history: bool = False,
+    threads: int | None = None,
     client: Any = None,
     progress: bool | None = None,
 ) -> EMFit:
@@ -45,7 +54,7 @@ def fit_em(
     client: a `distributed.Client` to run the restarts on.
     """
     began = clock()
-    restarts = checks.whole("restarts", restarts)
+    restarts = checks.whole("restarts", restarts, most=MOST_RESTARTS)
     seed = checked_seed(seed)
     is_ml = checks.one_of("estimate", estimate, ("map", "ml")) == "ml"
     is_hard = checks.one_of("assignments", assignments, ("soft", "hard")) == "hard"

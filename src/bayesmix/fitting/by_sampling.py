@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, model_and_rows, resumable
+from bayesmix.fitting.arguments import (
+    checked_lengths,
+    checked_seed,
+    generators,
+    keeps_to_threads,
+    model_and_rows,
+    resumable,
+)
 from bayesmix.inference import engines
 from bayesmix.inference.chains.driver import BUDGET, Run
 from bayesmix.inference.partitions import distances
@@ -15,6 +22,7 @@ from bayesmix.support import checks
 _APART = 0.5  # bits of variation of information between starts that count as dispersed
 
 
+@keeps_to_threads
 def sample(
     model: Any,
     data: Any,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.dataset import Dataset, as_dataset, spread_out
+from bayesmix.data.dataset import Dataset, as_dataset
+from bayesmix.data.pilot import PILOT_ROWS, in_content_order
 from bayesmix.families.base import Family
 from bayesmix.families.binomial import Binomial
 from bayesmix.families.gaussian import Gaussian
@@ -14,7 +15,7 @@ from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.overdispersed import OverdispersedMultinomial
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.shards import LocalRows
-from bayesmix.model.mixture import Mixture, pilot
+from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
@@ -75,9 +76,7 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
         return Binomial(1), "the table holds only zeros and ones, so each column is a coin"
     if data.width == 1 and data.tokeniser is None:
         return _gaussian(data, "one column has no proportions to model")
-    rows = pilot(data)
-    if rows.counts.nnz > _PILOT_ENTRIES:
-        rows = rows.take(spread_out(len(rows), max(len(rows) * _PILOT_ENTRIES // rows.counts.nnz, 200)))
+    rows = in_content_order(data, min(max(len(data) * _PILOT_ENTRIES // max(counts.nnz, 1), 200), PILOT_ROWS))
     plain = Multinomial().resolve(data)
     rng = np.random.default_rng(0)
     k = math.ceil(2 * math.sqrt(len(rows)))

@@ -5,18 +5,27 @@ import os
 from typing import Any
 
 from bayesmix.data.dataset import as_dataset
-from bayesmix.fitting.arguments import checked_lengths, checked_seed, generators, resumable, warn_if_cut_short
+from bayesmix.fitting.arguments import (
+    MOST_RESTARTS,
+    checked_lengths,
+    checked_seed,
+    generators,
+    keeps_to_threads,
+    resumable,
+    warn_if_cut_short,
+)
 from bayesmix.inference.chains.driver import BUDGET, Run
-from bayesmix.priors.base import MOST_COMPONENTS
+from bayesmix.priors.base import MOST_COMPONENTS, check_components
 from bayesmix.results.topics import LDAPosterior, PLSAFit
 from bayesmix.support import checks
-from bayesmix.support.jit import clock
+from bayesmix.support.compiler.jit import clock
 from bayesmix.support.progress import reporting
 from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
 from bayesmix.topics.lda import LEAST_PRIOR, MOST_PRIOR, LDASampler
 
 
+@keeps_to_threads
 def fit_plsa(
     data: Any,
     k: int = 10,
@@ -37,11 +46,15 @@ def fit_plsa(
         are for counts; weights get them in units of the mean weight. "ml" uses neither.
     tol: stop once a step gains less than this a token.
     """
-    began, data, seed = clock(), as_dataset(data), checked_seed(seed)
-    k, restarts = checks.whole("k", k, most=MOST_COMPONENTS), checks.whole("restarts", restarts)
+    began, data, seed = clock(), as_dataset(data).copy(), checked_seed(seed)
+    k, restarts = (
+        checks.whole("k", k, most=MOST_COMPONENTS),
+        checks.whole("restarts", restarts, most=MOST_RESTARTS),
+    )
     max_iter = checks.whole("max_iter", max_iter)
     tol = 0.0 if tol == 0 else checks.positive("tol", tol)
     matrix = data.weights
+    check_components(k, max(data.shape))
     if not matrix.nnz:
         raise checks.InputError("the data holds no words")
     checks.fits_in_memory(64.0 * k * sum(data.shape), f"{k:,} topics", "use fewer topics")
@@ -56,7 +69,7 @@ def fit_plsa(
             report(len(traces), restarts)
             mixes, words = 0.1 + rng.random((len(data), k)), 0.1 + rng.random((k, data.width))
             mixes, words = (each / each.sum(axis=1, keepdims=True) for each in (mixes, words))
-            found = plsa.run(matrix, mixes, words, priors, max_iter, tol, thread_count(threads))
+            found = plsa.run(matrix, mixes, words, priors, max_iter, tol, thread_count())
             best = found if best is None or found.objective[-1] > best.objective[-1] else best
             traces.append(found.objective)
     assert best is not None
@@ -77,6 +90,7 @@ def fit_plsa(
     )
 
 
+@keeps_to_threads
 def sample_lda(
     data: Any,
     k: int = 10,
@@ -94,7 +108,7 @@ def sample_lda(
     progress: bool | None = None,
 ) -> LDAPosterior:
     """Sample k topics by collapsed Gibbs. The priors are as in `fit_plsa`, and the rest as in `sample`."""
-    data, k = as_dataset(data), checks.whole("k", k, most=MOST_COMPONENTS)
+    data, k = as_dataset(data).copy(), checks.whole("k", k, most=MOST_COMPONENTS)
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     alpha = checks.positive("alpha", alpha)
     concentration = checks.positive("concentration", concentration)
@@ -104,6 +118,7 @@ def sample_lda(
         )
     if not data.counts.nnz:
         raise checks.InputError("the data holds no words")
+    check_components(k, max(data.shape))
     sampler = LDASampler(data.counts, k, alpha, concentration)
     request, posterior = resumable(
         checkpoint, [data, k, alpha, concentration, chains, warmup, draws, seed, budget]

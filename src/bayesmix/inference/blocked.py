@@ -10,7 +10,7 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.hyperprior import is_learned, quantile
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array
 
 
 class BlockedSampler:
@@ -49,7 +49,7 @@ class BlockedSampler:
             if is_learned(family.hyperparameter()):
                 learned = family.draw_hyperparameter(totals.stats, self.width, learned, rng)
                 algebra = self.model.family_at(learned).algebra(self.width, passes.survey)
-            parameters = algebra.draw(totals.stats, power * totals.sizes, Random(rng))
+            parameters = algebra.draw(totals.stats, power * totals.sizes, rng)
             log_weights, alpha = prior.gibbs(totals.sizes, order, alpha, rng)
             totals = passes.draw(passes.scores(parameters, log_weights, power), int(rng.integers(2**63)))
             if draw >= 0:

@@ -2,10 +2,10 @@
 
 import math
 
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 NEGLIGIBLE = 45.0  # a log weight this far below the largest is lost in a double's rounding
 

@@ -11,7 +11,7 @@ from bayesmix.inference.chains.chain import Position, Sampler
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.shards import LocalRows, Shards
 from bayesmix.model.mixture import Mixture
-from bayesmix.priors.base import MOST_COMPONENTS
+from bayesmix.priors.base import MOST_COMPONENTS, check_components
 from bayesmix.priors.hyperprior import quantile
 from bayesmix.priors.sticks import sticks_for
 from bayesmix.support.arrays import Array
@@ -45,6 +45,8 @@ def choose_method(model: Mixture, method: str, rows: LocalRows) -> str:
         raise InputError(
             "the collapsed sampler needs all rows in one process; use method='blocked' on shards"
         )
+    if method != "blocked":
+        model.prior.check_for_rows(len(rows))
     model.family.check_for_sampling(rows.pilot.width)
     refuse_if_unfit(model, "blocked" if method == "blocked" else "collapsed")
     return method
@@ -70,7 +72,9 @@ def with_truncation(
 ) -> tuple[Mixture, list[str]]:
     """Size an unset truncation from a short CRP run. Returns the model, and a remark if it did."""
     if model.prior.n_components is not None:
+        check_components(model.prior.n_components, len(rows))
         return model, []
+    check_components(sticks_for(model.prior, len(rows), 0), len(rows))
     data = model.family.check(rows.pilot)
     many = rng.integers(_most_starting_clusters(len(data)), size=len(data))  # errs on the side of too many
     found = len(np.unique(CollapsedSampler(model, data).labels_after(_PILOT_SWEEPS, many, rng)))

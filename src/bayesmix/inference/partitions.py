@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import entry_point
+from bayesmix.support.compiler.jit import entry_point
 
 LOSSES = ("vi", "binder")
 

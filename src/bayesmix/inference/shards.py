@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.data.dataset import Dataset, as_dataset, spread_out, stack
+from bayesmix.data import pilot
+from bayesmix.data.dataset import Dataset, as_dataset, stack
 from bayesmix.data.read import read
 from bayesmix.families.base import Family
-from bayesmix.model.mixture import PILOT_ROWS, pilot
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
 from bayesmix.support.cluster import hold, large_tasks
@@ -20,7 +20,9 @@ class LocalRows:
     """One dataset, behind the interface of `Shards`."""
 
     def __init__(self, data: Dataset) -> None:
-        self.pieces, self.sizes, self.pilot, self.data = [data], [len(data)], pilot(data), data
+        self.pieces, self.sizes, self.pilot, self.data = [data], [len(data)], pilot.pilot(data), data
+        #: Where the rows of `data` stand among all rows.
+        self.positions = np.arange(len(data))
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -46,17 +48,32 @@ class Shards(LocalRows):
     def __init__(self, client: Any, pieces: list[Any]) -> None:
         self.client, self.pieces = client, pieces
         self.sizes = self.fetch(lambda piece, _: len(piece), pieces, [None] * len(pieces))
-        wanted, ends = spread_out(len(self), PILOT_ROWS), np.cumsum(self.sizes)
+        self.pilot = self._fetch_rows(self._pilot_positions())
+        if len(self.pilot) < len(self):
+            rare = self.fetch(
+                lambda piece, _, sample: pilot.rare_rows(piece, sample), pieces, self.sizes, self.pilot
+            )
+            starts = np.cumsum([0, *self.sizes[:-1]])
+            more = np.concatenate([start + each for start, each in zip(starts, rare, strict=True)])
+            self.pilot = self._fetch_rows(np.union1d(self.pilot.rows, more)) if len(more) else self.pilot
+        self.data, self.positions = self.pilot, self.pilot.rows.to_numpy()
+
+    def _pilot_positions(self) -> Array:
+        if len(self) <= pilot.PILOT_ROWS:
+            return np.arange(len(self))
+        keys = self.fetch(lambda piece, _: pilot.row_keys(piece), self.pieces, self.sizes)
+        return np.sort(pilot.sample_by_key(np.concatenate(keys), pilot.PILOT_ROWS))
+
+    def _fetch_rows(self, wanted: Array) -> Dataset:
+        """The rows at these positions, which become their names."""
         positions = [
             wanted[(wanted >= end - size) & (wanted < end)] - end + size
-            for size, end in zip(self.sizes, ends, strict=True)
+            for size, end in zip(self.sizes, np.cumsum(self.sizes), strict=True)
         ]
-        samples = self.fetch(lambda piece, at: piece.take(at if len(at) else [0]), pieces, positions)
+        samples = self.fetch(lambda piece, at: piece.take(at if len(at) else [0]), self.pieces, positions)
         if any(not sample.columns.equals(samples[0].columns) for sample in samples):
             raise InputError("every shard must have the same features, in the same order")
-        self.pilot = self.data = stack(
-            [sample for sample, at in zip(samples, positions, strict=True) if len(at)]
-        )
+        return stack([x for x, at in zip(samples, positions, strict=True) if len(at)]).replace(rows=wanted)
 
     def __array__(self, *_: Any, **__: Any) -> Array:
         raise InputError("sharded rows stay on the workers, and only sample and fit_em take them")

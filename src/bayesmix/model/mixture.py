@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmix.data.dataset import Dataset, as_dataset, spread_out
+from bayesmix.data.dataset import Dataset, as_dataset
+from bayesmix.data.pilot import pilot
 from bayesmix.families.base import Family
 from bayesmix.priors import hyperprior
 from bayesmix.priors.base import Prior
@@ -16,13 +17,6 @@ from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY
 from bayesmix.support.checks import InputError
 from bayesmix.support.declared import Declared
-
-PILOT_ROWS = 50_000
-
-
-def pilot(data: Dataset) -> Dataset:
-    """The evenly spaced rows from which defaults and seeds are worked out."""
-    return data if len(data) <= PILOT_ROWS else data.take(spread_out(len(data), PILOT_ROWS))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,8 +41,12 @@ class Mixture(Declared):
 
     def resolve(self, data: Any) -> Self:
         """A copy with every unset prior filled in from the data."""
-        family = self.family.resolve(self.family.check(pilot(as_dataset(data))))
+        family = self.family.resolve(pilot(self.rows_of(data)))
         return self.replace(family=family, prior=self.prior.resolve())
+
+    def rows_of(self, data: Any) -> Dataset:
+        """What a user passed, as rows that the family accepts."""
+        return self.family.check(as_dataset(data, may_be_text=self.family.open_vocabulary))
 
     def family_at(self, value: float | None = None) -> Family:
         """The family with its learned hyperparameter held at a value, or at its prior median."""
@@ -80,6 +78,7 @@ class Mixture(Declared):
             )
             features = np.shape(self.family.means(components))[-1]
         width = checks.whole("features", self.family.stated_width() if features is None else features)
+        checks.fits_in_memory(100.0 * n, f"{n:,} rows", "simulate fewer")
         labels = self.prior.resolve().draw_labels(n, rng)
         lengths = self.family.simulated_lengths(length, n, rng)
         learned = hyperprior.quantile(self.family.hyperparameter(), rng.random())
@@ -109,7 +108,7 @@ class Mixture(Declared):
         def program(data: Any, observed: bool = True) -> None:
             import numpyro
 
-            data = self.family.check(as_dataset(data))
+            data = self.rows_of(data)
             model = self.resolve(data)
             prior, family = model.prior, model.family
             if prior.is_ordered and prior.n_components is None:

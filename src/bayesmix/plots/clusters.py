@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.data.dataset import spread_out
 from bayesmix.families.base import WordCounts
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.plots import style
+from bayesmix.support.arrays import spread_out
 from bayesmix.support.checks import InputError, whole
 
 _MOST_POINTS = 5000
@@ -44,7 +44,7 @@ def top_features(result: Any, ax: Any = None, *, clusters: int = 12, n: int = 5)
 
 def _points(result: Any) -> tuple[Any, list[str]]:
     chosen = spread_out(len(result.data), _MOST_POINTS)
-    labels = result.labels[spread_out(result.n, len(result.data))][chosen]
+    labels = result._of_held_rows(result.labels)[chosen]
     return result.data.take(chosen).dense(), [style.colour(label) for label in labels]
 
 

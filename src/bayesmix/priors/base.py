@@ -10,11 +10,21 @@ from scipy.special import gammaln
 
 from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import whole
+from bayesmix.support.checks import InputError, whole
+from bayesmix.support.compiler.jit import compiled, entry_point
 from bayesmix.support.declared import Declared
-from bayesmix.support.jit import compiled, entry_point
 
 MOST_COMPONENTS = 100_000
+#: Up to this many components or clusters are allowed however few the rows are.
+ALWAYS_ALLOWED = 1000
+
+
+def check_components(k: int, n: int) -> None:
+    if k > max(n, ALWAYS_ALLOWED):
+        raise InputError(
+            f"{k:,} components are more than {n:,} rows can fill, and past the limit of "
+            f"{ALWAYS_ALLOWED:,} for so few; use fewer, or a smaller alpha"
+        )
 
 
 class Law(NamedTuple):
@@ -69,6 +79,21 @@ class Prior(Declared):
     def log_partition_factors(self, n: int, most: int, alpha: float) -> Array:
         """log V(n, K) for K = 1..most, where p(partition) = V(n, K) prod exp(log_rising[size])."""
         raise NotImplementedError
+
+    def log_opening(self, n: int, clusters: int) -> float:
+        """The log weight with which the last of n rows opens a cluster beside so many others."""
+        factors = self.log_partition_factors(n, clusters + 1, hyperprior.quantile(self.hyperparameter()))
+        return float(factors[-1] - factors[-2])
+
+    def check_for_rows(self, n: int) -> None:
+        """Refuse a prior that would give most rows a cluster of their own, at a cost of rows squared."""
+        if min(n, self.most_clusters) > ALWAYS_ALLOWED:
+            joining = n + self.join_offset() * ALWAYS_ALLOWED
+            if self.log_opening(n, ALWAYS_ALLOWED) > math.log(joining):
+                raise InputError(
+                    f"{self} expects most of the {n:,} rows to be clusters of their own; "
+                    "lower alpha or k (alpha_for gives the alpha for a number of clusters)"
+                )
 
     def law(self, n: int, most: int, alpha: float | None = None) -> Law:
         """The law for n rows, tabulated for up to `most` clusters."""

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesmix.priors.base import MOST_COMPONENTS, Prior, two_parameter_factors
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random, pad
+from bayesmix.support.arrays import Array, log_gamma_draws, pad
 from bayesmix.support.checks import InputError
 
 
@@ -126,7 +126,7 @@ class Finite(Prior):
     ) -> tuple[Array, float]:
         if self.weights is not None:
             return np.log(self.weights), alpha
-        logs = Random(rng).log_gamma(self._concentration + sizes)
+        logs = log_gamma_draws(self._concentration + sizes, rng)
         return logs - np.logaddexp.reduce(logs), alpha
 
     def sites(self) -> Any:

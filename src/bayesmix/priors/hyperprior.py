@@ -10,8 +10,8 @@ from scipy import special
 
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, positive, real
+from bayesmix.support.compiler.jit import compiled, large_operation
 from bayesmix.support.declared import Declared, brief
-from bayesmix.support.jit import compiled, large_operation
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -29,14 +29,12 @@ class Distribution(Declared):
     def of(cls, what: str, value: Any, known: dict[str, tuple[str, ...]]) -> "Distribution":
         """Describe a NumPyro distribution, which must be among `known` (names to arguments)."""
         if isinstance(value, cls):
-            name, given = value.name, value.arguments
+            name, given = value.name, {key: value.arguments.get(key) for key in known.get(value.name, ())}
         else:
             name = type(value).__name__.removesuffix("Probs").removesuffix("Logits")
             given = {argument: getattr(value, argument, None) for argument in known.get(name, ())}
         if name not in known or np.prod(getattr(value, "shape", tuple)()) != 1:
             raise InputError(f"the prior of {what} must be one scalar {', '.join(known)}; not this {name}")
-        if set(given) != set(known[name]):
-            raise InputError(f"{name} takes the arguments {', '.join(known[name])}")
         checked = {key: real(f"{name}'s {key}", each, 1) for key, each in given.items()}
         return cls(name, {key: np.squeeze(each).tolist() for key, each in checked.items()})
 

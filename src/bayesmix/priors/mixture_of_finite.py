@@ -93,6 +93,9 @@ class MixtureOfFinite(Prior):
     def log_partition_factors(self, n: int, most: int, alpha: float) -> Array:
         return np.array([_log_factor(self, n, clusters) for clusters in range(1, most + 1)])
 
+    def log_opening(self, n: int, clusters: int) -> float:
+        return _log_factor(self, n, clusters + 1) - _log_factor(self, n, clusters)
+
     def component_count(self, n: int, cluster_count: pd.Series) -> pd.Series:
         """P(components = k) implied by a distribution of the number of clusters among n rows."""
         mixed = sum(

@@ -9,9 +9,9 @@ from scipy import special
 
 from bayesmix.priors import hyperprior
 from bayesmix.priors.base import MOST_COMPONENTS, Prior, two_parameter_factors
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array, log_gamma_draws
 from bayesmix.support.checks import InputError, whole
-from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, entry_point
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +76,7 @@ class StickBreaking(Prior):
     ) -> tuple[Array, float]:
         sticks = _Sticks(sizes[order].astype(float), -self.join_offset())
         alpha = _swap_and_learn(sticks, order, alpha, hyperprior.terms(self.hyperparameter()), rng)
-        taken, rest = map(Random(rng).log_gamma, self._beta_parameters(sticks.sizes, alpha))
+        taken, rest = (log_gamma_draws(each, rng) for each in self._beta_parameters(sticks.sizes, alpha))
         both = np.logaddexp(taken, rest)
         log_weights = np.empty(len(sizes))
         log_weights[order] = _log_weights(taken - both, rest - both)

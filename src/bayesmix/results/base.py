@@ -1,20 +1,37 @@
 """What every result has in common."""
 
 import dataclasses
+import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesmix.data.dataset import Dataset, match_features
+from bayesmix.data.dataset import Dataset
+from bayesmix.data.matching import match_features
 from bayesmix.families.base import WordCounts
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import storage
 from bayesmix.results.summary import Summarised
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
+from bayesmix.support.threads import limited_to
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def on_own_threads(method: Method) -> Method:
+    """Make a result's method keep to the `threads` that its fit was given."""
+
+    @functools.wraps(method)
+    def bounded(self: "Result", *arguments: Any, **options: Any) -> Any:
+        with limited_to(self.threads):
+            return method(self, *arguments, **options)
+
+    return cast(Method, bounded)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -26,6 +43,8 @@ class Result(Summarised):
     seconds: float = 0.0
     remarks: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=storage.package_versions)
+    #: The bound that the fit was given, which its predictions keep to. It is not saved.
+    threads = cast(int | None, None)
 
     def predict_proba(self, data: Any) -> Array:
         raise NotImplementedError
@@ -92,7 +111,11 @@ class MixtureResult(Result):
 
     def _new(self, data: Any) -> Dataset:
         family = self.model.family
-        return family.check(match_features(data, self.data, open_vocabulary=family.open_vocabulary))
+        return family.check(match_features(data, self.data, takes_text=family.open_vocabulary))
+
+    def _of_held_rows(self, values: Array) -> Array:
+        """The entries for the rows in `data`, which for shards are named by their positions."""
+        return values if len(self.data) == self.n else values[self.data.rows]
 
     def _whole_data(self) -> Dataset:
         if len(self.data) < self.n:
@@ -110,7 +133,11 @@ class MixtureResult(Result):
         return {f"mean {name}": column for name, column in zip(self.data.columns, means, strict=True)}
 
     def _data_fact(self) -> str:
-        return f"{self.n:,} rows x {self.data.width:,} features"
+        return (
+            self.data.size_in_words
+            if len(self.data) == self.n
+            else f"{self.n:,} rows x {self.data.width:,} features"
+        )
 
 
 def agreement(truth: Array, labels: Array) -> dict[str, float]:

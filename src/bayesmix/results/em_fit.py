@@ -12,7 +12,7 @@ import pandas as pd
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.overdispersed import OverdispersedMultinomial
 from bayesmix.model.encoded import Encoded
-from bayesmix.results.base import MixtureResult, agreement
+from bayesmix.results.base import MixtureResult, agreement, on_own_threads
 from bayesmix.results.summary import Summary
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array, log_sum_rows
@@ -59,6 +59,7 @@ class EMFit(MixtureResult):
         parameters = family.parameters(components, k, data.width, floor)
         return (power * chunk + log_weights for chunk in Encoded(family, data).log_likelihoods(parameters, k))
 
+    @on_own_threads
     def _shares(self, data: Dataset, hard: bool, step: Any = None) -> Array:
         checks.fits_in_memory(
             16.0 * len(data) * len(self.weights), "the table of rows x components", "use labels"
@@ -90,6 +91,7 @@ class EMFit(MixtureResult):
         """New rows x components."""
         return self._shares(self.model.family.informative(self._new(data), self.data), False)
 
+    @on_own_threads
     def log_predictive(self, data: Any) -> Array:
         """log p(new row | fitted parameters); -inf for a row that maximum likelihood makes impossible."""
         new = self._new(data)

@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesmix.data.dataset import spread_out
 from bayesmix.inference.partitions import block_terms, distances, largest_first
-from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, entry_point
-from bayesmix.support.reference import by_reference
+from bayesmix.support.arrays import Array, spread_out
+from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.reference import by_reference
 
 _SCOUTING_DRAWS, _MOST_STARTS = 100, 16
 _SCOUTING_CELLS = 2_000_000  # units x draws x starts

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.dataset import Dataset, spread_out
+from bayesmix.data.dataset import Dataset
 from bayesmix.inference.chains import diagnostics
 from bayesmix.inference.chains.chain import Sampler
 from bayesmix.inference.chains.verdict import Verdict
@@ -18,13 +18,13 @@ from bayesmix.model.encoded import Encoded
 from bayesmix.priors.hyperprior import is_learned
 from bayesmix.priors.mixture_of_finite import MixtureOfFinite
 from bayesmix.results import arviz_adapter, model_checks
-from bayesmix.results.base import MixtureResult, agreement
+from bayesmix.results.base import MixtureResult, agreement, on_own_threads
 from bayesmix.results.partition_search import least_expected_loss
 from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, for_each, matching
 from bayesmix.results.sampled import Sampled
 from bayesmix.results.summary import Summary
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import InputError
 
 _METHOD_NAMES = {
@@ -223,7 +223,7 @@ class Posterior(Sampled, MixtureResult):
         """The components' parameters given `labels`, shaped like `EMFit.components`."""
         learned = self.draws.get("concentration")
         family = self.model.family_at(None if learned is None else float(learned.mean()))
-        labels = self.labels[spread_out(self.n, len(self.data))]
+        labels = self._of_held_rows(self.labels)
         return family.components(
             Encoded(family, self.data).fit(labels, int(self.labels.max()) + 1), self.data.width
         )
@@ -231,6 +231,7 @@ class Posterior(Sampled, MixtureResult):
     def _salience(self) -> Array:
         return self.model.family.salience(self.components)
 
+    @on_own_threads
     def parameters(self, probability: float = 0.95, features: int = 20) -> pd.DataFrame:
         """Posterior means and credible intervals, for up to `features` leading features of each cluster."""
         k, family = int(self.labels.max()) + 1, self.model.family
@@ -260,29 +261,35 @@ class Posterior(Sampled, MixtureResult):
         draws = draws or self._affordable_draws(1e8)
         return Predictor(self.model, self._whole_data(), new, self.method == "blocked", draws)
 
+    @on_own_threads
     def log_predictive_draws(self, data: Any) -> Array:
         """Draws x new rows: the log predictive density given each of some evenly spaced draws."""
         return self._predictor(self._new(data)).log_densities()
 
+    @on_own_threads
     def log_predictive(self, data: Any) -> Array:
         """log p(new row | data) for each new row, a new cluster included."""
         return self._predictor(self._new(data)).log_mean_densities()
 
+    @on_own_threads
     def predict_proba(self, data: Any) -> Array:
         """New rows x clusters of `labels`, given that the row joins a cluster that exists."""
         return self._predictor(self.model.family.informative(self._new(data), self.data)).chances(self.labels)
 
     # Model checks.
 
+    @on_own_threads
     def replicate(self, draws: int = 20) -> list[Dataset]:
         """Posterior predictive data sets, in which each row keeps its length and a draw's label."""
         chosen = self._some_draws(checks.whole("draws", draws))
         return model_checks.replicates(self.model, self._whole_data(), chosen, lambda copy, _: copy)
 
+    @on_own_threads
     def check_dispersion(self) -> pd.Series:
         """Whether rows scatter about their clusters more than the model's own replicates do."""
         return model_checks.dispersion(self.model, self._whole_data(), self._affordable_draws(2e7)[:200])
 
+    @on_own_threads
     def to_arviz(self, log_likelihood: bool = False, posterior_predictive: bool = False) -> Any:
         """The installed ArviZ's own container.
 

@@ -12,9 +12,9 @@ from bayesmix.inference.collapsed.sampler import Seating
 from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.hyperprior import is_learned
-from bayesmix.support import lanes
-from bayesmix.support.arrays import Array, Random, floored_log
+from bayesmix.support.arrays import Array, floored_log
 from bayesmix.support.checks import fits_in_memory
+from bayesmix.support.compiler import lanes
 from bayesmix.support.threads import map_threads, thread_count
 
 _STRETCHES = 4  # of draws, whatever the number of threads, so that sums are taken in one order
@@ -39,9 +39,7 @@ def over_stretches(
     """`work` for a few stretches of the draws, on threads, each with random numbers of its own."""
     step = -(-len(draws) // _STRETCHES)
     starts = range(0, len(draws), step)
-    return map_threads(
-        lambda start: work(draws[start : start + step], np.random.default_rng(start)), starts, thread_count()
-    )
+    return map_threads(lambda start: work(draws[start : start + step], np.random.default_rng(start)), starts)
 
 
 def for_each(function: Callable[[Draw, np.random.Generator], Any], draws: list[Draw]) -> list[Any]:
@@ -145,7 +143,7 @@ class ComponentDraws:
         family, width = self.model.family_at(draw.concentration), self.data.width
         if family.is_conjugate:
             stats, sizes = self.source.statistics(draw.labels, k)
-            return family.components(family.algebra(width, None).draw(stats, sizes, Random(rng)), width)
+            return family.components(family.algebra(width, None).draw(stats, sizes, rng), width)
         arrays = self.source.allocate(self.source.capacity_for(k, k), draw.alpha)
         self.source.load(arrays, draw.labels, np.zeros((0, 0)), rng)
         return arrays[0].sampled[:k]

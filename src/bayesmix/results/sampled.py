@@ -16,8 +16,10 @@ from bayesmix.results import arviz_adapter
 from bayesmix.results.base import Result
 from bayesmix.support import progress as progress_bars
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import ConvergenceWarning, fits_in_memory, whole
-from bayesmix.support.jit import clock
+from bayesmix.support.checks import ConvergenceWarning, whole
+from bayesmix.support.compiler.jit import clock
+from bayesmix.support.files import warning_if_unwritten
+from bayesmix.support.threads import limited_to
 
 CHECKPOINT_SECONDS = 20.0
 
@@ -66,14 +68,16 @@ class Sampled(Result):
 
         Without `draws`, finish an interrupted run, or go on until converged with another budget.
         """
-        run = self.run
+        run, sampler = self.run, self._sampler()
+        threads = self.threads if threads is None else whole("threads", threads)
         if draws is not None:
-            run.draws, run.is_draws_stated = run.drawn + whole("draws", draws), True
+            run.check_room(run.drawn + whole("draws", draws))
+            run.draws, run.is_draws_stated = run.drawn + draws, True
         elif run.is_finished:
             run.is_draws_stated = False
             run.budget = 2 * max(run.budget, *(each.work for each in run.chains))
         run.is_finished = False
-        self._advance(self._sampler(), threads, progress)
+        self._advance(sampler, threads, progress)
         return self
 
     def _advance(
@@ -85,14 +89,15 @@ class Sampled(Result):
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         run, saved = self.run, clock()
-        fits_in_memory(160.0 * len(run.chains) * run.draws, f"{run.draws:,} draws a chain", "ask for fewer")
+        run.check_room(run.draws)
         began = saved - self.seconds
 
         def save_if_due(seconds: float = CHECKPOINT_SECONDS) -> None:
             nonlocal saved
             self.seconds = clock() - began
             if checkpoint is not None and clock() - saved >= seconds:
-                self.save(checkpoint, overwrite=True)
+                with warning_if_unwritten("the run goes on without it"):
+                    self.save(checkpoint, overwrite=True)
                 saved = clock()
 
         def is_converged() -> bool:
@@ -100,8 +105,8 @@ class Sampled(Result):
             return self.converged
 
         try:
-            with progress_bars.reporting("sweeps", progress) as report:
-                drive(sampler, run, is_converged, report, threads, client, save_if_due)
+            with progress_bars.reporting("sweeps", progress) as report, limited_to(threads):
+                drive(sampler, run, is_converged, report, client, save_if_due)
         except KeyboardInterrupt:
             if run.drawn <= run.discarded:
                 raise

@@ -4,7 +4,6 @@ ArviZ's groups come first. The group `bayesmix` holds named arrays, and everythi
 JSON in the array `json`. The root's attributes give the format version and a checksum.
 """
 
-import dataclasses
 import functools
 import hashlib
 import importlib.metadata
@@ -22,7 +21,7 @@ from bayesmix.inference.chains.chain import Chain, Position
 from bayesmix.inference.chains.driver import Run
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
-from bayesmix.support.declared import Declared, from_plain, to_plain
+from bayesmix.support.declared import Declared, from_plain, saved_fields, to_plain
 from bayesmix.support.files import replacing
 
 FORMAT_VERSION = 1
@@ -42,8 +41,7 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, Declared):
         return {"declared": to_plain(value)}
     if type(value).__name__ in _RECORDS:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": [type(value).__name__, _pack(fields, arrays)]}
+        return {"record": [type(value).__name__, _pack(saved_fields(value), arrays)]}
     if sparse.issparse(value):
         return {"csr": _pack([value.data, value.indices, value.indptr, value.shape], arrays)}
     if isinstance(value, pd.RangeIndex):
@@ -87,9 +85,7 @@ def _unpack(packed: Any, arrays: dict[str, Array]) -> Any:
             return _RECORDS[content[0]](**_unpack(content[1], arrays))
         case "csr":
             *parts, shape = _unpack(content, arrays)
-            matrix = sparse.csr_array(tuple(parts), shape)
-            matrix.check_format()
-            return matrix
+            return sparse.csr_array(tuple(parts), shape)
         case "range":
             return pd.RangeIndex(*content[:3], name=content[3])
         case "index":
@@ -140,7 +136,8 @@ def write(
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups, "bayesmix": own})
     encoding = {name: {"_FillValue": None} for name in arrays}
     with replacing(path, overwrite) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf", encoding={"/bayesmix": encoding})
+        # HDF5 can crash the process after a failed write, so it writes only to memory.
+        temporary.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding={"/bayesmix": encoding}))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.dataset import Dataset, match_features, spread_out
+from bayesmix.data.dataset import Dataset
+from bayesmix.data.matching import match_features
 from bayesmix.families.base import with_entries
 from bayesmix.inference.chains.chain import Sampler
 from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.results import arviz_adapter
-from bayesmix.results.base import Result, agreement
+from bayesmix.results.base import Result, agreement, on_own_threads
 from bayesmix.results.sampled import Sampled
 from bayesmix.results.summary import Summary
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
@@ -69,8 +70,9 @@ class TopicResult(Result):
         return self.topic_words
 
     def _new(self, data: Any) -> Dataset:
-        return match_features(data, self.data, open_vocabulary=True)
+        return match_features(data, self.data, takes_text=True)
 
+    @on_own_threads
     def fold_in(self, data: Any) -> Array:
         """New documents x topics, by EM with the topics held fixed, from the words that the fit has seen."""
         matrix, seen = self._new(data).weights, self.data.weights.sum(axis=0) > 0

@@ -40,16 +40,12 @@ def pad(array: Array, size: int) -> Array:
     return padded
 
 
-class Random:
-    """The random draws that conjugate updates need."""
+def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:
+    """Logs of Gamma(shape, 1) draws, which stay finite where the draws would underflow."""
+    boosted = rng.standard_gamma(shape + 1.0)
+    return np.log(boosted) - rng.standard_exponential(np.shape(shape)) / shape
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
 
-    def normal(self, shape: tuple[int, ...]) -> Array:
-        return self.rng.standard_normal(shape)
-
-    def log_gamma(self, shape: Array) -> Array:
-        """Logs of Gamma(shape, 1) draws, which stay finite where the draws would underflow."""
-        boosted = self.rng.standard_gamma(shape + 1.0)
-        return np.log(boosted) - self.rng.standard_exponential(np.shape(shape)) / shape
+def spread_out(n: int, most: int) -> Array:
+    """Up to `most` positions, evenly spaced over `range(n)`."""
+    return np.arange(min(n, most)) * n // max(min(n, most), 1)

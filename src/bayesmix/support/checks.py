@@ -2,11 +2,12 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
-import psutil
+
+from bayesmix.support.machine import memory
 
 
 class InputError(ValueError):
@@ -19,6 +20,10 @@ class ConvergenceWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """Part of the input was left out."""
+
+
+class WriteWarning(UserWarning):
+    """A checkpoint or a study's cell could not be written, and the work went on."""
 
 
 def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
@@ -69,6 +74,11 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def refuse_unknown(options: Iterable[str], known: Collection[str], cause: str = "there is no option") -> None:
+    if unknown := set(options) - set(known):
+        raise InputError(f"{cause} {min(unknown)!r}; choose from {', '.join(sorted(known))}")
+
+
 def per_feature(name: str, value: Any, width: int) -> Any:
     """A number or a vector, as a vector with one entry a feature."""
     if np.ndim(value) and np.shape(value) != (width,):
@@ -77,10 +87,11 @@ def per_feature(name: str, value: Any, width: int) -> Any:
 
 
 def fits_in_memory(size: float, what: str, remedy: str) -> None:
-    installed = psutil.virtual_memory().total
+    installed = memory()
     if size > 0.8 * installed:
         raise InputError(
-            f"{what} would need {size / 1e9:,.1f} GB, and this machine has {installed / 1e9:.1f} GB; {remedy}"
+            f"{what} would need {size / 1e9:,.1f} GB, and this process may use "
+            f"{installed / 1e9:.1f} GB; {remedy}"
         )
 
 

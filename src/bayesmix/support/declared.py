@@ -9,6 +9,26 @@ import numpy as np
 from bayesmix.support.checks import InputError
 
 
+def added(default: Any, shown: bool = True) -> Any:
+    """A field that is saved only where it differs from its default, a value or the type that makes one.
+
+    Saved runs from before the field existed then keep their fingerprints, so their checkpoints resume.
+    """
+    factory = default if isinstance(default, type) else lambda: default
+    field = {"default_factory": default} if isinstance(default, type) else {"default": default}
+    return dataclasses.field(**field, repr=shown, metadata={"unset": factory})
+
+
+def saved_fields(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, without those that were `added` and are unset."""
+    fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {
+        field.name: each
+        for field, each in fields
+        if not (field.metadata and not isinstance(each, np.ndarray) and each == field.metadata["unset"]())
+    }
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Declared:
     _kinds: ClassVar[dict[str, type["Declared"]]] = {}
@@ -30,7 +50,7 @@ class Declared:
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
-        shown = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr)
+        shown = (each for each in saved_fields(self).items() if self.__dataclass_fields__[each[0]].repr)
         arguments = ", ".join(f"{name}={brief(value)}" for name, value in shown if value is not None)
         return f"{type(self).__name__}({arguments})"
 
@@ -52,14 +72,17 @@ def brief(value: Any) -> str:
 def to_plain(value: Any) -> Any:
     """A description as lists, dictionaries and numbers, ready for JSON."""
     if isinstance(value, Declared):
-        fields = {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return {"kind": type(value).__name__, **fields}
+        return {"kind": type(value).__name__, **to_plain(saved_fields(value))}
+    if isinstance(value, list | tuple):
+        return [to_plain(each) for each in value]
     if isinstance(value, dict):
         return {name: to_plain(each) for name, each in value.items()}
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def from_plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [from_plain(each) for each in value]
     if not isinstance(value, dict):
         return value
     fields = {name: from_plain(each) for name, each in value.items() if name != "kind"}
@@ -78,15 +101,20 @@ def from_plain(value: Any) -> Any:
 def parse(text: str, short_names: dict[str, str]) -> Any:
     """A description written as in Python, such as "DirichletProcess(alpha=Gamma(1, 1))". Nothing is run."""
 
-    def build(node: ast.expr) -> Any:
+    def build(node: Any, is_argument: bool = False) -> Any:
+        """Within a prior's arguments a name is NumPyro's first, since both have a Binomial and a Poisson."""
+        if isinstance(node, ast.Dict):
+            return {
+                ast.literal_eval(key): build(each) for key, each in zip(node.keys, node.values, strict=True)
+            }  # type: ignore[arg-type]
         if isinstance(node, ast.Name):
             node = ast.Call(node, [], [])
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
             return ast.literal_eval(node)
         name = short_names.get(node.func.id.lower(), node.func.id)
-        arguments = [build(each) for each in node.args]
-        keywords = {each.arg or "": build(each.value) for each in node.keywords}
-        if name in Declared._kinds:
+        arguments = [build(each, True) for each in node.args]
+        keywords = {each.arg or "": build(each.value, True) for each in node.keywords}
+        if name in Declared._kinds and not is_argument:
             return Declared._kinds[name](*arguments, **keywords)
         from numpyro import distributions
 

@@ -8,11 +8,11 @@ from numpy.random import Generator
 from scipy import special
 
 from bayesmix.inference.chains.chain import TRACED, Batch, Position
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
 from bayesmix.support.checks import fits_in_memory
-from bayesmix.support.jit import entry_point
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.compiler.lanes import WIDTH
 
 LEAST_PRIOR, MOST_PRIOR = 1e-12, 1e12  # beyond them weights leave the range of single precision
 _AHEAD = 6  # tokens by which a word's counts are fetched early

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
-from bayesmix.support.jit import entry_point
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.compiler.lanes import WIDTH
 from bayesmix.support.threads import stretches
 
 _AHEAD = 8  # entries by which a word's rows are fetched early

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln
 
-from bayesmix.support.arrays import LOG_TINY, Array, floored_log
+from bayesmix.support.arrays import LOG_TINY, Array, floored_log, log_gamma_draws
 
 
 class CoinAlgebra(NamedTuple):
@@ -37,8 +37,8 @@ class CoinAlgebra(NamedTuple):
     def log_prior(self, parameters: Array) -> Array:
         return (self.a * parameters[0] + self.b * parameters[1] - betaln(self.a, self.b)).sum(0)
 
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
-        logs = random.log_gamma(self._posterior(stats, self.a, self.b))
+    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Array:
+        logs = log_gamma_draws(self._posterior(stats, self.a, self.b), rng)
         return logs - np.logaddexp(logs[0], logs[1])
 
     def log_evidence(self, stats: Array, sizes: Array) -> Array:

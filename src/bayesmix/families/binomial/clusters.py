@@ -12,11 +12,11 @@ from scipy.special import betaln
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families import kernel
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.gamma import log_gamma
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.gamma import log_gamma
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 
 class _Coins(NamedTuple):

@@ -17,6 +17,7 @@ from bayesmix.support.checks import InputError
 
 MOST_FULL_WIDTH = 1000
 _RELATIVE_FLOOR = 1e-6
+_ROUNDING = 1e-14  # a column whose range is below this share of its size is constant
 _WIDE_FROM = 36  # columns
 
 
@@ -79,7 +80,7 @@ class Gaussian(Family):
             )
         if np.abs(values).max() > 1e150:
             raise InputError("the data has values beyond 1e150, whose squares overflow; rescale it")
-        varies = np.ptp(values, axis=0) > 0
+        varies = np.ptp(values, axis=0) > _ROUNDING * np.abs(values).max(axis=0)
         origin = np.where(varies, values.mean(axis=0), values[0])
         variance = np.where(varies, values.var(axis=0), 1.0)
         used = varies if varies.any() and self.scale is None and self.sd is None else np.ones(width, bool)

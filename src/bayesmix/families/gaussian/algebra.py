@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, log_gamma_draws
 
 _CELLS_AT_ONCE = 1 << 20
 
@@ -110,14 +110,14 @@ class FullAlgebra(NamedTuple):
             - self._log_prior_normaliser()
         )
 
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Any:
+    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Any:
         """By Bartlett's decomposition."""
         _, _, mean, scale = self._posterior(stats, sizes)
         k, freedoms = len(sizes), self.prior.dof + sizes[:, None] - np.arange(self.d)
-        chi = np.maximum(np.exp((random.log_gamma(freedoms / 2) + math.log(2)) / 2), 1e-6)
-        bartlett = np.tril(random.normal((k, self.d, self.d)), -1) + chi[:, None] * np.eye(self.d)
+        chi = np.maximum(np.exp((log_gamma_draws(freedoms / 2, rng) + math.log(2)) / 2), 1e-6)
+        bartlett = np.tril(rng.standard_normal((k, self.d, self.d)), -1) + chi[:, None] * np.eye(self.d)
         root = np.linalg.cholesky(scale.T) @ np.linalg.inv(bartlett).mT
-        shift = (root * random.normal((k, 1, self.d))).sum(2).T / np.sqrt(self.prior.precision + sizes)
+        shift = (root * rng.standard_normal((k, 1, self.d))).sum(2).T / np.sqrt(self.prior.precision + sizes)
         covariances = root @ root.mT
         covariances *= 1 + 1e-12 * np.eye(self.d)  # a vague prior's draw can be singular but for rounding
         return mean + shift, covariances.T
@@ -224,12 +224,14 @@ class DiagonalAlgebra(NamedTuple):
             self.is_known, 0.0, spread
         )
 
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Any:
+    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Any:
         _, _, mean, added = self._posterior(stats, sizes)
-        logs = random.log_gamma((self.prior.dof + sizes * self._sharing) / 2 + 0 * added)
+        logs = log_gamma_draws((self.prior.dof + sizes * self._sharing) / 2 + 0 * added, rng)
         logs = np.maximum(np.where(self.is_spherical, logs[:1], logs), -600.0)
         variance = np.where(self.is_known, 1.0, (self.prior.scale[:, None] + added) / 2 * np.exp(-logs))
-        return mean + random.normal(mean.shape) * np.sqrt(variance / (self.prior.precision + sizes)), variance
+        return mean + rng.standard_normal(mean.shape) * np.sqrt(
+            variance / (self.prior.precision + sizes)
+        ), variance
 
     def size_term(self, sizes: Array) -> Array:
         """The part of the log evidence that depends on the number of rows alone."""

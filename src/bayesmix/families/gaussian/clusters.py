@@ -13,10 +13,10 @@ import numpy as np
 
 from bayesmix.families import kernel
 from bayesmix.families.gaussian.algebra import Conjugate
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 _KINDS = ("full", "diag", "spherical", "known")
 _FULL, _DIAG, _SPHERICAL, _KNOWN = range(4)

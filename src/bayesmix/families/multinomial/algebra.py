@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesmix.support import lanes
-from bayesmix.support.arrays import Array
-from bayesmix.support.gamma import log_gammas
-from bayesmix.support.jit import entry_point
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.arrays import Array, log_gamma_draws
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.gamma import log_gammas
+from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.compiler.lanes import WIDTH
 
 
 class WordAlgebra(NamedTuple):
@@ -36,8 +36,8 @@ class WordAlgebra(NamedTuple):
         terms = _weighed(self.concentration, lanes.widened(parameters))[: parameters.shape[1]]
         return terms - _log_beta(self.concentration)
 
-    def draw(self, stats: Array, sizes: Array, random: Any) -> Array:
-        logs = random.log_gamma(stats + self.concentration[:, None])
+    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Array:
+        logs = log_gamma_draws(stats + self.concentration[:, None], rng)
         logs -= logs.max(axis=0)
         return logs - np.log(np.exp(np.maximum(logs, -700.0)).sum(axis=0))
 

@@ -16,10 +16,10 @@ from bayesmix.data.dataset import Dataset
 from bayesmix.families import kernel
 from bayesmix.families.multinomial.concentration import draw_concentration, log_gamma_step
 from bayesmix.priors import hyperprior
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 TABLE_LIMIT = 1 << 16  # log-gamma is tabulated below this count, and computed above it
 _LISTS_FROM, _MOST_LISTED_ROWS = 200, 2000  # slots; rows that hold the word

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, entry_point
 
 
 @compiled

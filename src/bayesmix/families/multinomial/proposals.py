@@ -6,7 +6,7 @@ from numpy.random import Generator
 from bayesmix.families import kernel
 from bayesmix.families.multinomial.clusters import Clusters, predictive, score_bag, total_term, word_term
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled
+from bayesmix.support.compiler.jit import compiled
 
 
 @compiled

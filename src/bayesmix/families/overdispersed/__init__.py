@@ -14,7 +14,7 @@ from bayesmix.families.overdispersed import clusters, proposals, updates  # noqa
 from bayesmix.families.overdispersed.algebra import PairAlgebra
 from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, Random
+from bayesmix.support.arrays import Array, log_gamma_draws
 
 _LEAST_TOTAL_SHAPE = 0.02  # their total is then below 1e-300 once in a million draws
 
@@ -105,7 +105,7 @@ class OverdispersedMultinomial(WordCounts):
     def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
         blocks, step = [], max(1_000_000 // components.shape[1], 1)
         for start in range(0, len(labels), step):
-            chances = special.softmax(Random(rng).log_gamma(components[labels[start : start + step]]), axis=1)
+            chances = special.softmax(log_gamma_draws(components[labels[start : start + step]], rng), axis=1)
             blocks.append(sparse.csr_array(rng.multinomial(lengths[start : start + step], chances)))
         return sparse.vstack(blocks)
 

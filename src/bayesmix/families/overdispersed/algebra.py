@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesmix.support.arrays import Array
-from bayesmix.support.gamma import di_and_trigammas, log_gammas
+from bayesmix.support.compiler.gamma import di_and_trigammas, log_gammas
 
 _SMALLEST, _LARGEST = 1e-12, 1e7  # bounds that only maximum likelihood reaches
 

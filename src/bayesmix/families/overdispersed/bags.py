@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesmix.families.overdispersed.pairs import Pairs
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array, pad
-from bayesmix.support.gamma import log_gamma
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.gamma import log_gamma
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 
 class Bags(NamedTuple):

@@ -13,10 +13,10 @@ from bayesmix.families import kernel
 from bayesmix.families.overdispersed import bags
 from bayesmix.families.overdispersed.bags import Bags, Pool, log_likelihood, set_total
 from bayesmix.families.overdispersed.pairs import Pairs
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 TINY = 1e-300
 _DRAFT_PRIOR_ROWS = 3.0  # each side of a draft starts from the pooled fit, with this many rows' weight

@@ -12,11 +12,11 @@ from numpy.random import Generator
 from bayesmix.families import kernel
 from bayesmix.families.overdispersed.bags import copy_vector, fill, log_likelihood, set_total, times_from
 from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma, log_prior
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.gamma import log_gamma
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.gamma import log_gamma
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 _FIT_STEPS = 12
 _MERGED = 2

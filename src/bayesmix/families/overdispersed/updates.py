@@ -13,7 +13,7 @@ from bayesmix.families import kernel
 from bayesmix.families.overdispersed.bags import Bags, fill, log_likelihood, set_total
 from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled
+from bayesmix.support.compiler.jit import compiled
 
 _WORTH_A_BINOMIAL = 4.0  # expected tables
 

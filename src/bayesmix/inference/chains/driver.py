@@ -1,6 +1,7 @@
 """The one loop that runs chains: threads or a Dask cluster, progress, Ctrl-C, and when to stop."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import math
 import statistics
@@ -12,9 +13,10 @@ import numpy as np
 from bayesmix.inference.chains.chain import TRACED, Batch, Chain, Position, Sampler, stride_for
 from bayesmix.inference.chains.verdict import Verdict, judge
 from bayesmix.support.arrays import Array
+from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.cluster import hold, large_tasks
 from bayesmix.support.progress import Report
-from bayesmix.support.threads import thread_count
+from bayesmix.support.threads import thread_pool
 
 #: Operations that one chain may spend when `draws` is not stated; a core does about 5e8 a second.
 BUDGET = 3e10
@@ -49,6 +51,9 @@ class Run:
     def drawn(self) -> int:
         """Draws that every chain has made."""
         return min(len(chain.trace) for chain in self.chains)
+
+    def check_room(self, draws: int) -> None:
+        fits_in_memory(160.0 * len(self.chains) * draws, f"{draws:,} draws a chain", "ask for fewer")
 
     def traces(self) -> dict[str, Array]:
         stacked = np.stack([chain.trace[self.discarded : self.drawn] for chain in self.chains])
@@ -113,13 +118,13 @@ def drive(
     run: Run,
     is_converged: Callable[[], bool],
     report: Report,
-    threads: int | None = None,
     client: Any = None,
     checkpoint: Callable[[], None] = lambda: None,
 ) -> None:
     """Advance `run` in place. It is whole between batches, so an interruption loses only those in flight."""
+    stack = contextlib.ExitStack()
     if client is None:
-        executor: Any = concurrent.futures.ThreadPoolExecutor(thread_count(threads))
+        executor: Any = stack.enter_context(thread_pool(len(run.chains)))
     else:
         executor, sampler = client.get_executor(pure=False), hold(client, sampler)
     pending: dict[Any, tuple[int, int, Array]] = {}
@@ -150,7 +155,7 @@ def drive(
     finally:
         for future in pending:
             future.cancel()
-        executor.shutdown(wait=False)
+        stack.close()
 
 
 def _advance(sampler: Sampler, number: int, position: Position, warmup: int, kept: Array) -> Batch:

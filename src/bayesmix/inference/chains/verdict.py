@@ -6,10 +6,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from bayesmix.data.dataset import spread_out
 from bayesmix.inference.chains import diagnostics
 from bayesmix.inference.partitions import distances
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, spread_out
 
 MOST_R_HAT, LEAST_ESS, MOST_DISAGREEMENT = 1.05, 100, 1.1
 _COMPARED_DRAWS = 200

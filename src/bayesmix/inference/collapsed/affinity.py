@@ -1,16 +1,15 @@
 """Which rows are alike, judged from the data alone, so that moves may use it and stay exact."""
 
-import weakref
+import hashlib
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import unit_rows, with_entries
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, entry_point
 from bayesmix.support.threads import map_threads, thread_count
 
 NEIGHBOURS = 8
@@ -38,16 +37,19 @@ class Affinity(NamedTuple):
     neighbours: Lists  # of each row, symmetric, with the strengths of their bonds
 
 
-_known: "weakref.WeakKeyDictionary[Dataset, Affinity]" = weakref.WeakKeyDictionary()
+_last: dict[bytes, Affinity] = {}
 
 
-def affinity(data: Dataset, counts: Any) -> Affinity:
-    """From the data's sparse word counts, or None. Fits of one data set share it, unless it is large."""
-    if counts is None or len(data) > _MOST_ROWS_KEPT:
-        return _from_counts(counts, len(data))
-    if data not in _known:
-        _known[data] = _from_counts(counts, len(data))
-    return _known[data]
+def affinity(counts: Any, n: int) -> Affinity:
+    """From sparse word counts, or None. Successive fits of the same small counts share it."""
+    if counts is None or n > _MOST_ROWS_KEPT:
+        return _from_counts(counts, n)
+    parts = (counts.data, counts.indices, counts.indptr, np.array(counts.shape))
+    key = hashlib.blake2b(b"".join(part.tobytes() for part in parts)).digest()
+    found = _last.get(key) or _from_counts(counts, n)
+    _last.clear()
+    _last[key] = found
+    return found
 
 
 def _from_counts(counts: Any, n: int) -> Affinity:
@@ -69,7 +71,7 @@ def _from_counts(counts: Any, n: int) -> Affinity:
         )
         _find_nearest(words, holders, rows, visits, *scratch, nearest, similarity)
 
-    list(map_threads(search, range(threads), threads))
+    list(map_threads(search, range(threads)))
     graph = sparse.csr_array((similarity.ravel(), nearest.ravel(), np.arange(n + 1) * NEIGHBOURS), (n, n))
     graph.sum_duplicates()
     graph = graph.maximum(graph.T).tocsr()

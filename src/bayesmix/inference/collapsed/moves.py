@@ -22,7 +22,7 @@ from bayesmix.inference.collapsed.partition import (
 )
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, inlined
+from bayesmix.support.compiler.jit import compiled, inlined
 
 # Each group move draws its bonds' strength, and the size at which it gives up, log-uniformly between these.
 _WEAKEST, _STRONGEST = 1.5, 11.0

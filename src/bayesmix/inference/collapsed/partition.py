@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesmix.families import kernel
 from bayesmix.priors.base import Law
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 # Entries of `Partition.tally`: occupied slots, one past the last of them, and the first empty slot.
 CLUSTERS, TOP, SPARE = range(3)

@@ -10,11 +10,11 @@ from bayesmix.families import kernel
 from bayesmix.inference.choice import peak_of
 from bayesmix.inference.collapsed.partition import SPARE, Partition, reassign
 from bayesmix.priors.base import Law
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import entry_point
-from bayesmix.support.lanes import WIDTH
-from bayesmix.support.reference import by_reference
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.compiler.lanes import WIDTH
+from bayesmix.support.compiler.reference import by_reference
 
 
 @entry_point

@@ -13,7 +13,7 @@ from bayesmix.model.mixture import Mixture
 from bayesmix.priors.hyperprior import quantile
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import fits_in_memory
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler.lanes import WIDTH
 
 #: Operations spent on split-merge and on group moves in a sweep, relative to its Gibbs scan.
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
@@ -59,7 +59,7 @@ class CollapsedSampler:
         family, n = model.family, len(data)
         shares = shares or (SHARES if family.is_conjugate else EXPLICIT_SHARES)
         self.seating = Seating(model, data, n)
-        self.alike = affinity(data, family.words(data) if any(shares) else None)
+        self.alike = affinity(family.words(data) if any(shares) else None, n)
         has_neighbours = len(self.alike.neighbours.items) > 0
         self.shares = np.array([shares[0], shares[1] * has_neighbours]) / math.sqrt(max(n / _CACHED_ROWS, 1))
         self.order = family.scan_order(data).astype(np.int32)[: n if scan else 0]

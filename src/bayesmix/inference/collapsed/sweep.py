@@ -18,8 +18,8 @@ from bayesmix.inference.collapsed.partition import (
 )
 from bayesmix.priors.base import Law, update_alpha
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import compiled, entry_point
-from bayesmix.support.reference import by_reference
+from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.reference import by_reference
 
 _SPLIT_MERGE = 0  # the first kind of move; the second is the group move
 _GROWTH_COST = 50.0  # operations to grow a group by one row

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.data.dataset import spread_out
 from bayesmix.inference import engines
 from bayesmix.inference.em.loop import EM, Estimate, in_order
 from bayesmix.inference.em.seeding import Seeder
@@ -17,7 +16,7 @@ from bayesmix.model.mixture import Mixture
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array
 from bayesmix.support.progress import Report
-from bayesmix.support.threads import map_threads, thread_count
+from bayesmix.support.threads import map_threads
 
 _MOST_THREADS = 4  # each holds a start's parameters
 
@@ -57,7 +56,7 @@ class Restarts:
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
         self._seeder  # noqa: B018  (made once, with `em`, before the threads ask for it)
-        return map_threads(self.from_seed, rngs, min(thread_count(), _MOST_THREADS))
+        return map_threads(self.from_seed, rngs, _MOST_THREADS)
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
         k, n, prior = self.em.k, len(self.rows), self.model.prior
@@ -66,7 +65,7 @@ class Restarts:
             labels = engines.within(engines.checked_labels(init, n), k)
             data = self.model.family.check(self.rows.data)
             encoded = Encoded(self.model.family, data, self.em.passes.survey)
-            parameters = encoded.fit(labels[spread_out(n, len(data))], k, self.maximum_likelihood)
+            parameters = encoded.fit(labels[self.rows.positions], k, self.maximum_likelihood)
             start = prior.mode(np.bincount(labels, minlength=k).astype(float), self.maximum_likelihood)
         else:
             parameters = self.model.family.parameters(init, k, self.rows.pilot.width, LOG_TINY)

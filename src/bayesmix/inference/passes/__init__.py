@@ -14,9 +14,9 @@ from bayesmix.inference.passes.in_numba import NumbaPart
 from bayesmix.inference.passes.in_numpy import NumpyPart
 from bayesmix.inference.passes.terms import NO_WEIGHT, Rule, Scores, Totals
 from bayesmix.inference.shards import LocalRows
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import fits_in_memory
+from bayesmix.support.compiler import lanes
 
 #: Multiplications in a pass from which an accelerator is looked for, which takes importing JAX.
 ACCELERATED_FROM = 3e8

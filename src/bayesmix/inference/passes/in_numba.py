@@ -11,11 +11,11 @@ from scipy import sparse
 
 from bayesmix.inference.choice import NEGLIGIBLE, choose, peak_of
 from bayesmix.inference.passes.terms import LEAST_SHARE, NO_WEIGHT, Rule, Scores, Totals
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import entry_point, inlined
-from bayesmix.support.lanes import WIDTH
-from bayesmix.support.threads import map_threads, stretches, thread_count
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import entry_point, inlined
+from bayesmix.support.compiler.lanes import WIDTH
+from bayesmix.support.threads import map_threads, stretches
 
 _THREADS_FROM = 1e7  # multiplications in a pass
 _AHEAD = 16  # entries by which rows of the tables are fetched early
@@ -138,7 +138,7 @@ class NumbaPart:
             return stats, sizes, _visit(work, int(rule), *rows)
 
         is_long = len(self.values) * slots >= _THREADS_FROM
-        results = map_threads(over, self.ranges if is_long else [(0, self.n)], thread_count())
+        results = map_threads(over, self.ranges if is_long else [(0, self.n)])
         stats, sizes, log_likelihood = next(results)
         for more in results:
             stats += more[0]

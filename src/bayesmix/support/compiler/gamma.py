@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.support import lanes
 from bayesmix.support.arrays import Array
-from bayesmix.support.jit import entry_point, inlined
-from bayesmix.support.lanes import WIDTH
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.jit import entry_point, inlined
+from bayesmix.support.compiler.lanes import WIDTH
 
 
 @inlined

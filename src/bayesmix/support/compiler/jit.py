@@ -1,24 +1,20 @@
-"""Numba decorators: a disk cache that cannot go stale, and dispatch on the type of a state tuple."""
+"""Numba decorators: entry points, internal functions, and dispatch on the type of a state tuple."""
 
 import functools
 import gc
-import hashlib
 import inspect
 import logging
-import os
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-import platformdirs
 from numba.core import event
 from numba.extending import overload
 
-from bayesmix.support.lent import Lent
+from bayesmix.support.compiler import cache
+from bayesmix.support.compiler.lent import Lent
 
 # Kernels work in arrays that Python allocated, so Numba's reference counting is switched off:
 # it would cost an atomic operation for every array of a state tuple on every call.
@@ -58,40 +54,14 @@ def inlined(function: Callable[..., Any]) -> Any:
     return _internal(function, forceinline=True)
 
 
-@functools.cache
-def _cache_directory() -> str | None:
-    """Name the cache after all kernel sources: Numba itself watches only the calling file."""
-    sources = {path: path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))}
-    kernels = (
-        text for path, text in sources.items() if path.parent.name == "support" or b"support.jit" in text
-    )
-    digest = hashlib.sha256(b"".join(kernels))
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("bayesmix")
-    directory = Path(root, f"kernels-{digest.hexdigest()[:16]}")
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=directory).close()
-    except OSError:
-        return None
-    return str(directory)
-
-
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, and keep the result on disk where that is possible."""
-    directory, users_directory = _cache_directory(), numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = directory or users_directory
-    try:
-        cached = numba.njit(**_OPTIONS, cache=directory is not None)(function)
-    finally:
-        numba.config.CACHE_DIR = users_directory
-    uncached = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = cache.KernelCache(function)
 
     @functools.wraps(function)
-    def call(state: Any, *arguments: Any) -> Any:
-        # A user's own family is outside the digest above, so its code must not be cached.
-        is_users = isinstance(state, tuple) and not type(state).__module__.startswith("bayesmix.")
-        lent = (Lent(each) if isinstance(each, np.random.Generator) else each for each in arguments)
-        return (uncached if is_users else cached)(state, *lent)
+    def call(*arguments: Any) -> Any:
+        return dispatcher(*(Lent(x) if isinstance(x, np.random.Generator) else x for x in arguments))
 
     return call
 
@@ -130,7 +100,7 @@ class _WhileCompiling(event.Listener):
             return
         if not self.has_said:
             self.has_said = True
-            kept = "once for this installation" if _cache_directory() else "set NUMBA_CACHE_DIR to keep them"
+            kept = "once for this installation" if cache.directory() else "set NUMBA_CACHE_DIR to keep them"
             logging.getLogger("bayesmix").warning("bayesmix: compiling kernels (%s)...", kept)
         if gc.isenabled():
             gc.disable()
