@@ -12,9 +12,15 @@ from .experiments.sources import Simulator as Simulator
 from .experiments.study import Study as Study
 from .families.base import Family as Family
 from .families.binomial import Binomial as Binomial
+from .families.categorical import Categorical as Categorical
+from .families.columns import Columns as Columns
+from .families.conjugate import ColumnFamily as ColumnFamily
+from .families.conjugate import ConjugateFamily as ConjugateFamily
 from .families.gaussian import Gaussian as Gaussian
 from .families.multinomial import Multinomial as Multinomial
 from .families.overdispersed import OverdispersedMultinomial as OverdispersedMultinomial
+from .families.poisson import Poisson as Poisson
+from .families.regression import Regression as Regression
 from .fitting import fit_em as fit_em
 from .fitting import fit_plsa as fit_plsa
 from .fitting import sample as sample

@@ -210,12 +210,22 @@ class Dataset:
         if list(names) == list(self.columns):
             return self
         places = [self.place_of(name) for name in names]
+        roles = self.roles | dict.fromkeys(self.columns.delete(places).astype(str), "not in the model")
         levels = {new: self.levels[old] for new, old in enumerate(places) if old in self.levels}
-        return self.replace(values=self.values[:, places], columns=self.columns[places], levels=levels)
+        return self.replace(
+            values=self.values[:, places], columns=self.columns[places], levels=levels, roles=roles
+        )
+
+    @functools.cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.columns):
+            places.setdefault(str(name), []).append(place)
+        return places
 
     def place_of(self, name: Any) -> int:
         """The position of the one column with this name."""
-        found = np.flatnonzero(self.columns.astype(str) == str(name))
+        found = self._places.get(str(name), [])
         if len(found) == 1:
             return int(found[0])
         if (role := self.roles.get(str(name))) in ("ids", "labels"):

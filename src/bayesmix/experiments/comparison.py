@@ -12,7 +12,7 @@ import pandas as pd
 from bayesmix import plots
 from bayesmix.data.dataset import as_dataset
 from bayesmix.experiments import scoring
-from bayesmix.families.base import WordCounts
+from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample_lda
 from bayesmix.fitting.arguments import checked_seed, model_and_rows
 from bayesmix.fitting.defaults import default_model

@@ -1,254 +1,237 @@
-"""What the engines and results ask of a family."""
+"""What the engines ask of a family. Most families get all of it from `conjugate.py`."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
+from bayesmix.families.design import Design
+from bayesmix.families.kernel import Kernel
+from bayesmix.families.reporting import Reporting
+from bayesmix.priors.hyperprior import Learning
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array
-from bayesmix.support.declared import Declared
+
+Method = TypeVar("Method")
 
 
-class Algebra(Protocol):
-    """A family's whole-array formulas: a NamedTuple of its hyperparameters.
+class Survey(NamedTuple):
+    """What a family must know of all the rows to lay out their statistics."""
 
-    A row's log-likelihood is linear in its F features, so the sufficient statistics `stats` (F x K)
-    are sums of features, and `sizes` (K) are sums of rows. Every array of parameters has K last.
-    An algebra whose features are costly may add `products` and `sums`, as the wide Gaussian's does.
+    width: int
+    has_missing: bool = False
+    #: Sorted keys, such as the words in use; or a list with the surveys of a family's parts.
+    keys: Any = None
+
+    def union(self, other: "Survey") -> "Survey":
+        if isinstance(self.keys, list):
+            keys: Any = list(map(Survey.union, self.keys, other.keys))
+        else:
+            keys = None if self.keys is None else np.unique(np.concatenate([self.keys, other.keys]))
+        return Survey(self.width, self.has_missing or other.has_missing, keys)
+
+
+class Formulas(Protocol):
+    """A family's whole-array mathematics, for data with a given survey.
+
+    `sums` are the sufficient statistics of each component's rows, statistics x components.
+    `parameters` are an array, or a tuple or list of arrays, each with the components last.
     """
 
-    @property
-    def n_features(self) -> int: ...
+    n_statistics: int
+    #: M-steps that the fit to labelled rows takes.
+    steps_to_settle: int
 
-    def features(self, encoded: Array) -> Array:
-        """Rows x F, from a dense block of `Family.encode`. A sparse block is its own features.
+    def design(self, data: Dataset) -> Design: ...
 
-        The block may be a JAX array.
-        """
+    def natural_parameters(self, parameters: Any) -> tuple[Array, float]:
+        """Statistics x components; and the log prior, in the coordinates of the mode that EM finds."""
 
-    def coefficients(self, parameters: Any) -> tuple[Array, Array]:
-        """F x K and K: the log-likelihood is features @ first + second, plus a constant a row."""
-
-    def maximise(self, stats: Array, sizes: Array, previous: Any, maximum_likelihood: bool) -> Any:
+    def maximise(self, sums: Array, previous: Any, maximum_likelihood: bool) -> Any:
         """The M-step. `previous` is None at the start."""
 
-    def log_prior(self, parameters: Any) -> Array:
-        """K log-densities, in the coordinates in which `maximise` takes the mode."""
+    def draw(self, sums: Array, rng: np.random.Generator) -> Any:
+        """Parameters from their posterior. Only conjugate families have this and `log_evidence`."""
 
-    def draw(self, stats: Array, sizes: Array, rng: np.random.Generator) -> Any:
-        """Parameters from their conjugate posterior."""
+    def log_evidence(self, sums: Array) -> float:
+        """The log marginal likelihood of all components' rows, less the log base measure."""
 
-    def log_evidence(self, stats: Array, sizes: Array) -> Array:
-        """K log marginal likelihoods, less the rows' constants."""
+    def components(self, parameters: Any) -> Any:
+        """Parameters as users see them, with the components first."""
+
+    def parameters(self, components: Any, k: int, floor: float) -> Any:
+        """The inverse of `components`, checked, with `floor` in place of log(0)."""
+
+
+class Seeding(NamedTuple):
+    """How EM finds its starts."""
+
+    points: Any  # dense or sparse, with Euclidean distances that suit k-means++
+    annealing_temperatures: tuple[float, ...] = ()
+    #: Whether collapsed sweeps should follow, since a row's own counts would hold it where it starts.
+    needs_sweeps: bool = False
+
+
+class Complete:
+    """A subclass must define every `required` method, unless it is declared with `abstract=True`."""
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
+        super().__init_subclass__()
+        lacking = [name for name in dir(cls) if getattr(getattr(cls, name, None), "is_required", False)]
+        if lacking and not abstract:
+            raise TypeError(f"{cls.__name__} must define {', '.join(lacking)}; see docs/extending.md")
+
+
+def required(method: Method) -> Method:
+    """Mark a method that only describes what subclasses must define."""
+    method.is_required = True  # type: ignore[attr-defined]
+    return method
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Family(Declared):
+class Family(Complete, Reporting, Learning, abstract=True):
+    """What a cluster looks like. To add one, subclass `ColumnFamily` or `ConjugateFamily`."""
+
+    #: Whether the components' parameters can be integrated out.
     is_conjugate: ClassVar[bool] = True
-    #: Whether features are words: an absent one is a zero count, and an unknown one can be left out.
+    #: Whether features are words, so that the family takes text.
     open_vocabulary: ClassVar[bool] = False
-    #: M-steps that the fit to complete data takes.
-    steps_to_settle: ClassVar[int] = 1
-    #: Temperatures through which EM cools a seeded start.
-    seeding_heats: ClassVar[tuple[float, ...]] = ()
+    #: Whether EM gives the weights of a `Finite` mixture a prior where none is stated.
+    has_prior_on_weights_in_em: ClassVar[bool] = True
+    #: Each row's likelihood is raised to this power. A family that takes one has a field of this name.
+    power = 1.0
 
-    @property
-    def likelihood_power(self) -> float:
-        return 1.0
-
-    def hyperparameter(self) -> Any:
-        """The hyperparameter that the family can learn, as a number or its prior."""
-        return None
+    def __post_init__(self) -> None:
+        self._set(power=checks.positive("power", self.power))
 
     def check(self, data: Dataset) -> Dataset:
         """Refuse rows that the family cannot describe; return them as the other methods take them."""
-        return data
+        return data.numbers()
 
     def resolve(self, data: Dataset) -> Self:
         """A copy with every unset prior filled in from the data."""
         return self
 
-    def row_constants(self, data: Dataset) -> Array:
+    def refusal(self, engine: str, width: int) -> str | None:
+        """Why an engine cannot fit this family, if it cannot."""
+        return None
+
+    def untied(self) -> Self:
+        """The nearest family whose clusters share no parameters, for pilot runs of the collapsed sampler."""
+        return self
+
+    def split(self, data: Dataset) -> list[tuple["Family", Dataset]]:
+        """The families that this one is made of, if any, each with its own columns."""
+        return []
+
+    def survey(self, data: Dataset) -> Survey:
+        return Survey(data.width, data.n_missing > 0)
+
+    @required
+    def formulas(self, survey: Survey) -> Formulas:
+        """For EM, blocked Gibbs and results."""
+        raise NotImplementedError
+
+    @required
+    def kernel(self, data: Dataset) -> Kernel:
+        """For the collapsed sampler."""
+        raise NotImplementedError
+
+    @required
+    def log_base_measure(self, data: Dataset) -> Array:
         """The part of each row's log-likelihood that no parameter touches."""
         raise NotImplementedError
 
-    def log_prior_constant(self) -> float:
-        """What turns the algebra's log prior of one component into a density in the data's units."""
-        return 0.0
+    @required
+    def n_parameters(self, k: int, width: int) -> int:
+        """The number of free parameters in k components."""
+        raise NotImplementedError
+
+    def seeding(self, data: Dataset) -> Seeding:
+        return Seeding(standardised(data.dense()))
 
     def informative(self, new: Dataset, fitted: Dataset) -> Dataset:
         """The part of new rows by which they are assigned to clusters."""
         return new
 
-    def n_parameters(self, width: int) -> int:
-        """Free parameters in one component."""
-        raise NotImplementedError
+    def draw_hyperparameters(
+        self, survey: Survey, sums: Array, values: dict[str, Any], rng: np.random.Generator
+    ) -> dict[str, Any]:
+        """Update the learned hyperparameters in `values`, given the statistics of labelled rows."""
+        return self.slice_sample(values, lambda family: family.formulas(survey).log_evidence(sums), rng)
 
-    def geometry(self, data: Dataset) -> Any:
-        """Points, dense or sparse, whose Euclidean distances suit k-means++ seeding."""
-        raise NotImplementedError
+    def template(self, n: int, width: int | None, length: Any, rng: np.random.Generator) -> Dataset:
+        """Blank rows to simulate, with what the family takes as given: lengths, trials or predictors."""
+        if length is not None:
+            raise checks.InputError(f"{type(self).__name__} rows have no length")
+        return Dataset(np.zeros((n, self._width(width, 1))))
 
-    # For the samplers in Numba.
-
-    def check_for_sampling(self, width: int) -> None:
-        """Refuse a prior under which the sampler could not be exact."""
-
-    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
-        """A function from a number of slots to an empty state tuple (see `families.kernel`)."""
-        raise NotImplementedError
-
-    def scan_order(self, data: Dataset) -> Array:
-        return np.arange(len(data))
-
-    def costs(self, data: Dataset) -> tuple[float, float, float]:
-        """Operations to score a row in one cluster and to place it in a split, and bytes a cluster."""
-        return 10.0 * data.width, 50.0 * data.width, 16.0 * data.width
-
-    def words(self, data: Dataset) -> Any:
-        """Sparse counts whose shared words mark rows as alike, for a family that has `score_group`."""
-        return None
-
-    # For EM, blocked Gibbs and results.
-
-    def survey(self, data: Dataset) -> Array:
-        """Keys that `algebra` and `encode` must know from every part of the data."""
-        return np.zeros(0, np.int64)
-
-    def algebra(self, width: int, survey: Array) -> Algebra:
-        raise NotImplementedError
-
-    def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: np.random.Generator) -> float:
-        """Update the learned hyperparameter given the statistics of labelled rows."""
-        return value
-
-    def encode(self, data: Dataset, survey: Array) -> Any:
-        """The rows as the algebra takes them, dense or sparse."""
-        raise NotImplementedError
-
-    def components(self, parameters: Any, width: int) -> Any:
-        """Parameters as users see them, with K first."""
-        raise NotImplementedError
-
-    def parameters(self, components: Any, k: int, width: int, floor: float) -> Any:
-        """The inverse of `components`, checked, with `floor` in place of log(0)."""
-        raise NotImplementedError
-
-    def means(self, components: Any) -> Array:
-        """K x features: a row's expected value, for each unit of its length."""
-        return components
-
-    def salience(self, components: Any) -> Array:
-        """K x features: what `top_features` ranks."""
-        return self.means(components)
-
-    def named(self, components: Any) -> dict[str, Array]:
-        """The parameters that get credible intervals, each K x features."""
-        return {"probability": self.means(components)}
-
-    # For simulation.
-
-    def stated_width(self) -> int | None:
-        """The number of features that a vector prior implies."""
+    def _width(self, given: int | None, otherwise: int | None = None) -> int:
+        """The number of features that is given, or that a vector prior implies."""
         fields = (getattr(self, field.name) for field in dataclasses.fields(self))
-        return next((len(value) for value in fields if isinstance(value, np.ndarray)), None)
+        implied = next((len(value) for value in fields if isinstance(value, np.ndarray)), otherwise)
+        return checks.whole("features", implied if given is None else given)
 
     def draw_from_prior(self, k: int, width: int, rng: np.random.Generator) -> Any:
-        survey = self.survey(Dataset(np.zeros((1, width))))
-        algebra = self.algebra(width, survey)
-        stats = np.zeros((algebra.n_features, k))
-        return self.components(algebra.draw(stats, np.zeros(k), rng), width)
+        formulas = self.formulas(Survey(width))
+        return formulas.components(formulas.draw(np.zeros((formulas.n_statistics, k)), rng))
 
-    def simulated_lengths(self, length: Any, n: int, rng: np.random.Generator) -> Array:
-        """`Mixture.simulate`'s argument as one length a row."""
-        if isinstance(length, tuple) and len(length) == 2:
-            least = checks.whole("the least length", length[0], 0)
-            return rng.integers(
-                least, checks.whole("the greatest length", length[1], least), n, endpoint=True
-            )
-        lengths = checks.real("length", 50 if length is None else length, 1)
-        if np.shape(lengths) not in ((), (n,)) or np.any(lengths < 0) or np.any(lengths % 1):
-            raise checks.InputError(f"length must be a count, a tuple (least, most), or {n:,} counts")
-        return np.full(n, lengths).astype(np.int64)
-
-    def dataset(self, values: Any, lengths: Array) -> Dataset:
-        return Dataset(values)
-
-    def draw_rows(self, components: Any, labels: Array, lengths: Array, rng: np.random.Generator) -> Any:
-        """Simulate rows. `lengths` are their total counts or trials, where the family has such."""
+    @required
+    def draw_rows(self, components: Any, labels: Array, template: Dataset, rng: np.random.Generator) -> Any:
+        """The values of rows like the template's, from the components that `labels` name."""
         raise NotImplementedError
 
-    def lengths(self, data: Dataset) -> Array:
-        """The `lengths` under which `draw_rows` replicates the data."""
-        return None
-
-    # For NumPyro.
-
-    def sites(self, k: int, width: int) -> Any:
-        """Sample the components inside a NumPyro program."""
+    @required
+    def sites(self, k: int, data: Dataset) -> Any:
+        """Sample k components inside a NumPyro program."""
         raise NotImplementedError
 
-    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
-        """The NumPyro distribution of rows, given what `sites` returned."""
+    @required
+    def observe(self, sampled: Any, labels: Any, data: Dataset, is_observed: bool) -> None:
+        """The NumPyro site of the rows, given what `sites` returned."""
         raise NotImplementedError
-
-    def observed(self, data: Dataset) -> Array:
-        return data.dense()
 
     @classmethod
-    def from_program(cls, program: Any) -> "Family | None":
-        """The family that a traced program seems to declare (see `model.program.Program`)."""
+    def from_program(cls, reading: Any) -> "Family | None":
+        """The family that a traced program seems to declare (see `model.reading.Reading`)."""
         return None
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class WordCounts(Family):
-    """Shared by the families whose rows are counts with a given total."""
-
-    open_vocabulary: ClassVar[bool] = True
-
-    def check(self, data: Dataset) -> Dataset:
-        data.counts  # noqa: B018  (refuses what is not counts)
-        return data
-
-    def lengths(self, data: Dataset) -> Array:
-        return data.lengths
-
-    def row_constants(self, data: Dataset) -> Array:
-        counts, repeated = data.counts, np.flatnonzero(data.counts.data > 1)
-        rows = np.searchsorted(counts.indptr, repeated, "right") - 1
-        orders = np.bincount(rows, special.gammaln(counts.data[repeated] + 1), len(data))
-        return special.gammaln(data.lengths + 1) - orders
-
-    def informative(self, new: Dataset, fitted: Dataset) -> Dataset:
-        """A word that no fitted row holds says only which cluster is smallest, so it is left out."""
-        seen = fitted.counts.sum(axis=0) > 0
-        if seen.all():
-            return new
-        return new.replace(values=with_entries(new.counts, new.counts.data * seen[new.counts.indices]))
-
-    def observed(self, data: Dataset) -> Array:
-        return data.dense().astype(np.int64)
+def standardised(values: Array) -> Array:
+    """Columns of mean 0 and variance 1, with 0 in the missing cells. It serves only to place EM's starts."""
+    is_known = ~np.isnan(values)
+    counts = np.maximum(is_known.sum(axis=0), 1)
+    gaps = np.where(is_known, values - np.nansum(values, axis=0) / counts, 0.0)
+    return gaps / np.maximum(np.sqrt((gaps**2).sum(axis=0) / counts), 1e-300)
 
 
-def with_entries(matrix: Any, entries: Array) -> Any:
-    """A CSR array with the same pattern and other values."""
-    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+def observe_cells(name: str, distribution: Any, cells: Array, is_observed: bool) -> None:
+    """A NumPyro site for rows x columns of independent cells, with the missing ones masked."""
+    import numpyro
+
+    if np.isnan(cells).any():
+        distribution, cells = distribution.mask(~np.isnan(cells)), np.nan_to_num(cells)
+    cells = cells.astype(np.int64) if distribution.support.is_discrete else cells
+    numpyro.sample(name, distribution.to_event(1), obs=cells if is_observed else None)
 
 
-def unit_rows(matrix: Any) -> Any:
-    norms = np.sqrt(with_entries(matrix, matrix.data**2).sum(axis=1))
-    return with_entries(matrix, matrix.data / np.repeat(np.maximum(norms, 1e-300), np.diff(matrix.indptr)))
-
-
-def component_table(components: Any, k: int, width: int, most: float = np.inf) -> Array:
-    """Users' starting parameters as a features x K array of numbers from 0 to `most`."""
+def component_table(components: Any, k: int, width: int, least: float = 0.0, most: float = np.inf) -> Array:
+    """Users' parameters as a features x components array."""
     table = checks.real("init", components, 2)
     if np.shape(table) != (k, width) and not (width == 1 and np.shape(table) == (k,)):
         raise checks.InputError(f"init must be a label for each row, or parameters of shape ({k}, {width})")
-    if table.min() < 0 or table.max() > most:
-        raise checks.InputError(f"init's parameters must lie between 0 and {most:g}")
+    if table.min() < least or table.max() > most:
+        raise checks.InputError(f"init's parameters must lie between {least:g} and {most:g}")
     return table.reshape(k, width).T
+
+
+def simulated_lengths(length: Any, n: int, rng: np.random.Generator) -> Array:
+    """`Mixture.simulate`'s argument as one length a row."""
+    if isinstance(length, tuple) and len(length) == 2:
+        least = checks.whole("the least length", length[0], 0)
+        return rng.integers(least, checks.whole("the greatest length", length[1], least), n, endpoint=True)
+    lengths = checks.real("length", length, 1)
+    if np.shape(lengths) not in ((), (n,)) or np.any(lengths < 0) or np.any(lengths % 1):
+        raise checks.InputError(f"length must be a count, a tuple (least, most), or {n:,} counts")
+    return np.full(n, lengths).astype(np.int64)

@@ -2,45 +2,74 @@
 
 A state is a NamedTuple of arrays: the rows, and statistics for a number of slots (a multiple of
 `lanes.WIDTH`). A slot holds one cluster or is empty. Slots `draft` and `draft + 1`, in the last
-group of lanes, hold the two sides of a proposed split. The field `sampled` is a 2-D array of
-whatever continuous variables the chain carries, with one row a slot or just one row.
+group of lanes, hold the two sides of a proposed split. The field `learned` holds the hyperparameters
+that the kernel learns itself, and `sampled`, in two dimensions, any other continuous variables.
 
-A conjugate family registers `move`, `clear`, `score` and `evidence`. The rest have defaults in terms
-of those four, to be replaced for speed or by a family with explicit parameters. All densities
-leave out `Family.row_constants`.
+A kernel must register `move` and `score`, and also `clear` and `evidence` unless it replaces all
+that use them. The rest have defaults, to be replaced for speed or by a family with explicit
+parameters. All densities leave out `Family.log_base_measure`.
 """
 
-import math
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import large_operation, operation
+from bayesmix.support.compiler.jit import large_operation, operation, required_operation
 from bayesmix.support.compiler.lanes import WIDTH
 
 NOWHERE = -1
 
 
-@large_operation
+class Costs(NamedTuple):
+    """Moves are tuned by these counts of operations, never by the clock."""
+
+    score: float  # to score a row in one cluster
+    place: float  # to place a row in a proposed split
+    bytes: float  # of one slot
+
+
+class Kernel(NamedTuple):
+    make: Callable[[int], Any]  # an empty state with so many slots
+    costs: Costs
+    order: Array | None = None  # of the rows in a scan, where one is faster
+    #: Sparse counts whose shared words mark rows as alike, for a kernel that has `score_group`.
+    words: Any = None
+    #: The names and shapes of what is in `learned`.
+    learns: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
+    has_sampled: bool = False
+    #: For a family with explicit parameters: from the transpose of `sampled` to its components.
+    components: Any = None
+
+
+def states_in(state: Any) -> list[Any]:
+    """The states that a kernel is made of, in the order of its `learns`."""
+    inner = [each for field in state if isinstance(field, tuple) for each in states_in(field)]
+    return [state, *inner] if "learned" in getattr(state, "_fields", ()) else inner
+
+
+@required_operation
 def move(state: Any, row: int, slot: int, sign: int) -> None:
     """Add a row to a slot (sign 1) or take it out (sign -1)."""
 
 
-@large_operation
+@required_operation
 def clear(state: Any, slot: int) -> None:
     """Empty a slot."""
 
 
-@operation
+@functools.partial(required_operation, inline=True)
 def score(state: Any, row: int, own: int, low: int, high: int, out: Array) -> None:
     """out[low:high] = the row's log predictive in each slot, as if it were not in slot `own`."""
 
 
-@large_operation
+@required_operation
 def evidence(state: Any, first: int, second: int) -> float:
     """The log marginal likelihood of the rows in two slots together."""
-    return 0.0
+    raise NotImplementedError
 
 
 @operation
@@ -60,7 +89,7 @@ def rebuild(state: Any, labels: Array, capacity: int) -> None:
     for slot in range(capacity):
         clear(state, slot)
     for row in range(len(labels)):
-        move(state, row, labels[row], 1)
+        move(state, row, np.int64(labels[row]), np.int64(1))
 
 
 @large_operation
@@ -80,14 +109,21 @@ def total_evidence(state: Any, labels: Array, sizes: Array, top: int) -> float:
 
 
 @operation
-def learned(state: Any) -> float:
-    """The current value of the family's learned hyperparameter."""
-    return math.nan
+def record(state: Any, out: Array, at: int) -> int:
+    """Write the learned hyperparameters from out[at] on, and return where they end."""
+    for place, value in enumerate(state.learned):
+        out[at + place] = value
+    return at + len(state.learned)
+
+
+@operation
+def redraw(state: Any, row: int, own: int, target: int, rng: Generator) -> None:
+    """Draw the row's missing cells given the cluster that it is about to join, or to stay in."""
 
 
 @operation
 def draft_add(state: Any, row: int, slot: int) -> None:
-    move(state, row, slot, 1)
+    move(state, row, slot, np.int64(1))
 
 
 @large_operation
@@ -155,7 +191,7 @@ def adopt(state: Any, first: int, second: int) -> None:
 
 @operation
 def settle(state: Any, rows: Array, slot: int, rng: Generator) -> None:
-    """Give a slot parameters that are close to a draw from their posterior given its rows."""
+    """Give what is sampled for a slot values that are close to a draw given its rows."""
 
 
 @operation

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from bayesmix.data.dataset import Dataset
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.results.base import Result
@@ -81,7 +82,7 @@ def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tu
         return "", None
     if not (folder := Path(checkpoint).parent).is_dir():
         raise InputError(f"the checkpoint's folder, {folder}, does not exist")
-    request = fingerprint(asked)
+    request = fingerprint([each.replace(roles={}) if isinstance(each, Dataset) else each for each in asked])
     run = load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
     if run is not None and getattr(run, "request", None) != request:
         raise InputError(f"{checkpoint} holds a run with other data or settings; choose another path")

@@ -17,7 +17,6 @@ from bayesmix.inference.em.restarts import Restarts
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
-from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
 from bayesmix.support.cluster import hold
@@ -43,31 +42,57 @@ def fit_em(
     client: Any = None,
     progress: bool | None = None,
 ) -> EMFit:
-    """Fit a `Mixture`, or a NumPyro program that declares one, by EM.
+    """Fit a mixture by EM.
 
-    estimate: "map", or "ml" for maximum likelihood.
-    assignments: "soft", or "hard", where a tie goes to the lowest-numbered component.
-    init: a label vector, or parameters shaped like `components`, in place of the restarts.
+    Parameters
+    ----------
+    model : Mixture or callable
+        The model, or a NumPyro program that declares one.
+    data : Dataset, array, sparse matrix, DataFrame or list of strings
+    restarts : int
+        Every start runs until it slows, and the best runs on to `tol`.
+    estimate : {"map", "ml"}
+        The posterior mode, or maximum likelihood.
+    assignments : {"soft", "hard"}
+        With hard assignments, a tie goes to the lowest-numbered component.
+    init, init_weights : optional
+        A label for each row, or parameters shaped like `components`, in place of the restarts.
         Parameters start with `init_weights`, or with equal weights.
-    tol: stop once a step gains less than this a row. With 0, exactly `max_iter` steps are taken.
-    history: keep every step's parameters.
-    client: a `distributed.Client` to run the restarts on.
+    tol : float
+        Stop once a step gains less than this for each row. With 0, exactly `max_iter` steps are taken.
+    history : bool
+        Whether to keep every step's parameters.
+    threads : int, optional
+    client : distributed.Client, optional
+        Where the restarts run.
+
+    Returns
+    -------
+    EMFit
+
+    Examples
+    --------
+    >>> bm.fit_em(bm.Mixture(bm.Poisson(), bm.Finite(2)), [0, 1, 0, 2, 1, 40, 37, 44], seed=0).labels.tolist()
+    [0, 0, 0, 0, 0, 1, 1, 1]
     """
     began = clock()
     restarts = checks.whole("restarts", restarts, most=MOST_RESTARTS)
-    seed = checked_seed(seed)
+    chosen_seed = checked_seed(seed)
     is_ml = checks.one_of("estimate", estimate, ("map", "ml")) == "ml"
     is_hard = checks.one_of("assignments", assignments, ("soft", "hard")) == "hard"
     max_iter = checks.whole("max_iter", max_iter, 0)
     tol = 0.0 if tol == 0 else checks.positive("tol", tol)
     model, rows = model_and_rows(model, data)
-    engines.refuse_if_unfit(model, "em")
+    if refusal := model.prior.refusal("em") or model.family.refusal("em", rows.pilot.width):
+        raise checks.InputError(refusal)
     model, held = _with_fixed_hyperparameters(model, rows)
     sticks = 0 if init is None or np.shape(init) != (len(rows),) else len(set(np.asarray(init).tolist()))
-    while True:
-        sizing_rng, *rngs = generators(seed, restarts + 1)
-        fitted, sized = engines.with_truncation(model, rows, sizing_rng, sticks)
-        runner = Restarts(fitted, rows, is_ml, is_hard, max_iter, tol, history)
+
+    def fit(fitted: Mixture, remarks: list[str]) -> EMFit:
+        runner, rngs = (
+            Restarts(fitted, rows, is_ml, is_hard, max_iter, tol, history),
+            generators(chosen_seed, restarts + 1)[1:],
+        )
         with reporting("EM starts", progress) as report:
             if init is not None:
                 outcomes: Any = [runner.from_given(init, init_weights)]
@@ -75,59 +100,54 @@ def fit_em(
                 outcomes = runner.from_seeds(rngs)
             else:
                 remote = hold(client, runner)
-                futures = [client.submit(Restarts.from_seed, remote, rng, pure=False) for rng in rngs]
+                futures = [
+                    client.submit(Restarts.from_seed, remote, rng, at, pure=False)
+                    for at, rng in enumerate(rngs)
+                ]
                 outcomes = (future.result() for future in futures)
             best, traces = runner.finish_best(
                 outcomes, report, 1 if init is not None else restarts, init is None
             )
-        labels, sizes, log_likelihood, complete_log_likelihood = runner.em.assess(best)
-        if not sized or labels.max() < len(sizes) - 1:
-            break
-        sticks = 2 * len(sizes)  # the truncation was ours to choose, and it was too small
-    warn_if_cut_short(best.converged, max_iter, tol)
-    family, width = fitted.family, rows.pilot.width
-    steps = [
-        (weights, family.components(each, width), value)
-        for (weights, each), value in zip(best.steps, best.objective, strict=False)
-    ]
-    return EMFit(
-        model=fitted,
-        data=rows.data,
-        n=len(rows),
-        seed=seed,
-        seconds=clock() - began,
-        remarks=held + sized,
-        estimate=estimate,
-        assignments=assignments,
-        weights=best.weights,
-        components=family.components(best.parameters, width),
-        labels=labels.astype(np.int64),
-        sizes=sizes,
-        log_likelihood=log_likelihood,
-        complete_log_likelihood=complete_log_likelihood,
-        objective=best.trace,
-        restart_objectives=traces,
-        converged=best.converged,
-        n_iter=len(best.objective) - 1,
-        steps=steps,
-    )
+        labels, sizes, log_likelihood, complete_log_likelihood = runner.em.assess(best.point)
+        components_of = runner.em.passes.formulas.components
+        return EMFit(
+            model=fitted,
+            data=rows.data,
+            n=len(rows),
+            seed=chosen_seed,
+            seconds=clock() - began,
+            remarks=held + remarks,
+            estimate=estimate,
+            assignments=assignments,
+            weights=best.point.weights,
+            components=components_of(best.point.parameters),
+            labels=labels.astype(np.int64),
+            sizes=sizes,
+            log_likelihood=log_likelihood,
+            complete_log_likelihood=complete_log_likelihood,
+            objective=best.trace,
+            restart_objectives=traces,
+            converged=best.converged,
+            n_iter=len(best.objective) - 1,
+            steps=[
+                (x.weights, components_of(x.parameters), value)
+                for x, value in zip(best.steps, best.objective, strict=False)
+            ],
+        )
+
+    result = engines.with_enough_sticks(model, rows, chosen_seed, sticks, fit)
+    warn_if_cut_short(result.converged, max_iter, tol)
+    return result
 
 
 def _with_fixed_hyperparameters(model: Mixture, rows: LocalRows) -> tuple[Mixture, list[str]]:
     """EM's estimate of alpha grows with the truncation, so what has a prior is held at its median."""
-    prior, remarks = model.prior, []
-    if (
-        isinstance(prior, Finite)
-        and not model.family.is_conjugate
-        and prior.free_weights
-        and prior.weight_concentration is None
-    ):
-        prior = prior.replace(weight_concentration=0.0)  # as Holmes, Harris & Quince have it
-    for name, value in (("alpha", prior.hyperparameter()), ("concentration", model.family.hyperparameter())):
-        if is_learned(value):
-            remarks.append(
-                f"EM holds {name} fixed at {quantile(value):.4g}, the median of its prior {value}."
-            )
-    if is_learned(prior.hyperparameter()):
-        prior = prior.replace(alpha=quantile(prior.hyperparameter()))
-    return model.replace(family=model.family_at(), prior=prior).resolve(rows.pilot), remarks
+    prior = model.prior
+    is_unset = isinstance(prior, Finite) and prior.free_weights and prior.weight_concentration is None
+    if is_unset and not model.family.has_prior_on_weights_in_em:
+        model = model.replace(prior=prior.replace(weight_concentration=0.0))
+    remarks = [
+        f"EM holds {name} fixed at {each.quantile(0.5):.4g}, the median of its prior {each}."
+        for name, each in model.hyperpriors().items()
+    ]
+    return model.at().resolve(rows.pilot), remarks

@@ -14,9 +14,12 @@ from bayesmix.fitting.arguments import (
     resumable,
 )
 from bayesmix.inference import engines
-from bayesmix.inference.chains.driver import BUDGET, Run
+from bayesmix.inference.chains.run import BUDGET, Run
+from bayesmix.inference.labels import given_starts
 from bayesmix.inference.partitions import distances
+from bayesmix.model.mixture import Mixture
 from bayesmix.results.posterior import Posterior
+from bayesmix.results.sampled import run_on
 from bayesmix.support import checks
 
 _APART = 0.5  # bits of variation of information between starts that count as dispersed
@@ -40,51 +43,68 @@ def sample(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Posterior:
-    """Sample the posterior of a `Mixture`, or of a NumPyro program that declares one.
+    """Sample the posterior of a mixture.
 
-    warmup, draws: sweeps of each chain; exact if stated. Without `draws`, sampling goes on until it
-        has converged or has spent `budget` (1 is about a minute of one core for each chain).
-    method: "collapsed" (the CRP), "blocked", or "auto" for the best that fits the model.
-    init: a label vector, or one a chain. Unset, the chains start far apart.
-    split_merge: whether the collapsed sampler also moves many rows at once.
-    threads, client: where chains run; a `distributed.Client` takes the place of threads. Neither
-        changes the draws.
-    checkpoint: a file that the run is saved to as it goes. The same call resumes from it.
+    Parameters
+    ----------
+    model : Mixture or callable
+        The model, or a NumPyro program that declares one.
+    data : Dataset, array, sparse matrix, DataFrame or list of strings
+    chains, warmup, draws : int
+        The chains, and the sweeps of each. Without `draws`, sampling goes on until it has converged
+        or has spent its `budget`, of which 1 is about a minute of one core for each chain.
+    method : {"auto", "collapsed", "blocked"}
+        "auto" takes the collapsed sampler wherever it fits the model.
+    init : array of shape (rows,) or (chains, rows), optional
+        Labels to start from. Unset, the chains start far apart.
+    split_merge : bool
+        Whether the collapsed sampler also moves many rows at once.
+    threads : int, optional
+    client : distributed.Client, optional
+        Where the chains run. Neither changes the draws.
+    checkpoint : path, optional
+        A file that the run is saved to as it goes. The same call resumes from it.
+
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    >>> post = bm.sample(bm.Mixture(bm.Poisson(), bm.MixtureOfFinite()), [0, 1, 0, 2, 1, 40, 37, 44], seed=0)
+    >>> int(post.cluster_count().idxmax())
+    2
     """
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     budget, split_merge = BUDGET * checks.positive("budget", budget), checks.flag("split_merge", split_merge)
     model, rows = model_and_rows(model, data)
     method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
-    given = None if init is None else engines.given_starts(init, chains, len(rows))
+    given = None if init is None else given_starts(init, chains, len(rows))
     asked = [model, rows.data, chains, warmup, draws, seed, method, given, split_merge, budget]
     request, posterior = resumable(checkpoint, asked)
+    kind = engines.ENGINES[method]
     if posterior is not None:
-        sampler = engines.make_sampler(posterior.model, rows, method, split_merge)
-        posterior._advance(sampler, threads, progress, client, checkpoint)
-        return posterior
-    seed = checked_seed(seed)
-    sticks = max((len(set(labels.tolist())) for labels in given or []), default=0)
-    while True:
-        sizing_rng, *rngs = generators(seed, chains + 1)
-        fitted, remarks = (
-            engines.with_truncation(model, rows, sizing_rng, sticks) if method == "blocked" else (model, [])
-        )
-        sampler = engines.make_sampler(fitted, rows, method, split_merge)
-        most = fitted.prior.n_components or 0 if method == "blocked" else fitted.prior.most_clusters
-        positions = engines.start_chains(sampler, fitted, len(rows), most, given, rngs)
-        is_dispersed = given is None or distances(np.array(given), given[0]).max() >= _APART
+        return run_on(posterior, kind(posterior.model, rows, split_merge), progress, client, checkpoint)
+    chosen_seed = checked_seed(seed)
+    is_dispersed = given is None or distances(np.array(given), given[0]).max() >= _APART
+
+    def fit(fitted: Mixture, remarks: list[str]) -> Posterior:
+        engine = kind(fitted, rows, split_merge)
+        positions = engines.start_chains(engine, fitted, given, generators(chosen_seed, chains + 1)[1:])
         posterior = Posterior(
             model=fitted,
             data=rows.data,
             n=len(rows),
-            seed=seed,
+            seed=chosen_seed,
             remarks=remarks,
             method=method,
             split_merge=split_merge,
             request=request,
             run=Run.of(positions, warmup, draws, budget=budget, dispersed=is_dispersed),
         )
-        posterior._advance(sampler, threads, progress, client, checkpoint)
-        if not (remarks and posterior.truncation_binds) or posterior.interrupted:
-            return posterior
-        sticks = 2 * int(most)  # the truncation was ours to choose, and it was too small
+        return run_on(posterior, engine, progress, client, checkpoint)
+
+    if not kind.is_truncated:
+        return fit(model, [])
+    sticks = max((len(set(labels.tolist())) for labels in given or []), default=0)
+    return engines.with_enough_sticks(model, rows, chosen_seed, sticks, fit)

@@ -84,7 +84,7 @@ def _for_counts(data: Dataset) -> tuple[Family, str]:
     if is_narrow and rows.lengths.mean() > data.width / 2:
         k = min(k, 12)  # in a deep table, many small clusters would pass dispersion off as structure
     k = min(k, max(len(rows) // 4, 1))
-    sampler = CollapsedSampler(Mixture(plain, Finite(k, 1.0)), rows)
+    sampler = CollapsedSampler(Mixture(plain, Finite(k, 1.0)), LocalRows(rows))
     labels = sampler.labels_after(_PILOT_SWEEPS, rng.integers(k, size=len(rows)), rng)
     effect, error = design_effect(rows, labels)
     found = f"the counts' design effect within pilot clusters is {effect:.3g}"

@@ -1,6 +1,5 @@
 """`fit_plsa` and `sample_lda`."""
 
-import math
 import os
 from typing import Any
 
@@ -14,8 +13,9 @@ from bayesmix.fitting.arguments import (
     resumable,
     warn_if_cut_short,
 )
-from bayesmix.inference.chains.driver import BUDGET, Run
+from bayesmix.inference.chains.run import BUDGET, Run
 from bayesmix.priors.base import MOST_COMPONENTS, check_components
+from bayesmix.results.sampled import run_on
 from bayesmix.results.topics import LDAPosterior, PLSAFit
 from bayesmix.support import checks
 from bayesmix.support.compiler.jit import clock
@@ -125,12 +125,10 @@ def sample_lda(
     )
     if posterior is None:
         seed, tokens = checked_seed(seed), len(sampler.words)
-        positions = [
-            sampler.start(rng.integers(k, size=tokens), math.nan, rng) for rng in generators(seed, chains)
-        ]
+        positions = [sampler.start(rng.integers(k, size=tokens), rng) for rng in generators(seed, chains)]
         run = Run.of(positions, warmup, draws, budget=BUDGET * checks.positive("budget", budget))
         posterior = LDAPosterior(
             data=data, seed=seed, k=k, alpha=alpha, concentration=concentration, run=run, request=request
         )
-    posterior._advance(sampler, threads, progress, client, checkpoint)
+    run_on(posterior, sampler, progress, client, checkpoint)
     return posterior

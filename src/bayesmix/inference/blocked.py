@@ -1,64 +1,107 @@
 """Blocked Gibbs: parameters given labels, then labels given parameters (Ishwaran & James 2001)."""
 
-import math
+import functools
+from typing import Any
 
 import numpy as np
 
-from bayesmix.inference.chains.chain import TRACED, Batch, Position
+from bayesmix.data.dataset import Dataset
+from bayesmix.inference.chains.chain import Batch, Position
+from bayesmix.inference.collapsed.prediction import CollapsedPredictor
+from bayesmix.inference.engine import most_starting_clusters
 from bayesmix.inference.passes import Passes
+from bayesmix.inference.prediction import Draw, PlugInPredictor, Predictor
 from bayesmix.inference.shards import LocalRows
-from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
-from bayesmix.priors.hyperprior import is_learned, quantile
 from bayesmix.support.arrays import Array
 
 
 class BlockedSampler:
-    def __init__(self, model: Mixture, rows: LocalRows) -> None:
-        assert model.prior.n_components is not None
-        self.model, self.width, self.k = model, rows.pilot.width, model.prior.n_components
-        self.passes = Passes(model.family_at(), rows, self.k)
-        entries = rows.pilot.entries.size / len(rows.pilot)
-        self.work = 2e5 + self.k * (40 * self.passes.algebra.n_features + len(rows) * (10 + entries / 4))
+    title, is_truncated = "blocked Gibbs", True
 
-    def scatter(self, clusters: int, rng: np.random.Generator) -> Array:
+    def __init__(self, model: Mixture, rows: LocalRows, split_merge: bool = False) -> None:
+        assert model.prior.n_components is not None
+        self.model, self.k = model, model.prior.n_components
+        self.passes = Passes(model.family.at(), rows, self.k)
+        entries = rows.pilot.entries.size / len(rows.pilot)
+        self.work = 2e5 + self.k * (40 * self.passes.formulas.n_statistics + len(rows) * (10 + entries / 4))
+
+    @staticmethod
+    def refusal(model: Mixture, rows: LocalRows) -> str | None:
+        if not model.family.is_conjugate:
+            return f"{model.family} is not conjugate, so it needs method='auto' (Neal's algorithm 8)"
+        return model.prior.refusal("blocked") or model.family.refusal("blocked", rows.pilot.width)
+
+    @staticmethod
+    def predictor(model: Mixture, data: Dataset, new: Dataset | None, draws: list[Draw]) -> Predictor:
+        """With the parameters integrated out, where the family allows that."""
+        kind = PlugInPredictor if model.family.refusal("collapsed", data.width) else CollapsedPredictor
+        return kind(
+            model, data, new, draws, model.prior.n_components or 0, functools.partial(_weights, model)
+        )
+
+    def scatter(self, dispersion: float, rng: np.random.Generator) -> Array:
         """Labels around random rows.
 
         Random labels would give every component the same parameters, and the more rows there are, the
         longer those take to part.
         """
-        family, pilot = self.model.family_at(), self.passes.rows.pilot
-        centres = family.check(pilot.take(rng.choice(len(pilot), clusters, replace=clusters > len(pilot))))
-        parameters = Encoded(family, centres, self.passes.survey).fit(np.arange(clusters), self.k)
+        passes, pilot = self.passes, self.passes.rows.pilot
+        clusters = round(min(most_starting_clusters(len(passes.rows)), self.k) ** dispersion)
+        centres = LocalRows(pilot.take(rng.choice(len(pilot), clusters, replace=clusters > len(pilot))))
+        parameters = Passes(passes.family, centres, self.k, passes.survey).fit(np.arange(clusters), self.k)
         log_weights = np.where(np.arange(self.k) < clusters, 0.0, -np.inf)
-        scores = self.passes.scores(parameters, log_weights, family.likelihood_power)
-        return self.passes.draw(scores, int(rng.integers(2**63))).labels
+        return passes.draw(passes.formulas.natural_parameters(parameters)[0], log_weights, _seed(rng)).labels
 
-    def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position:
-        learned = self.model.family.hyperparameter()
-        sampled = np.full((1, 1), quantile(learned) if is_learned(learned) else math.nan)
-        return Position.of(labels, alpha, sampled, np.arange(self.k), rng)
+    def start(self, labels: Array, hyperparameters: dict[str, Any], rng: np.random.Generator) -> Position:
+        return Position.of(labels, hyperparameters, [], np.arange(self.k), rng)
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
-        family, prior, passes = self.model.family, self.model.prior, self.passes
-        rng, power, algebra = position.generator(), family.likelihood_power, passes.algebra
-        alpha, learned, order = position.alpha, position.sampled[0, 0], position.tuning.astype(np.int64)
-        trace, partitions = np.zeros((len(kept), len(TRACED))), []
-        totals = passes.of_labels(position.labels, power)
+        family, passes, formulas = self.model.family, self.passes, self.passes.formulas
+        rng, order, values = (
+            position.generator(),
+            position.tuning.astype(np.int64),
+            dict(position.hyperparameters),
+        )
+        totals, records, partitions = passes.of_labels(position.labels, self.k), [], []
+        sums = position.sampled[0] if position.sampled else totals.sums
         for draw in range(-warmup, len(kept)):
-            if is_learned(family.hyperparameter()):
-                learned = family.draw_hyperparameter(totals.stats, self.width, learned, rng)
-                algebra = self.model.family_at(learned).algebra(self.width, passes.survey)
-            parameters = algebra.draw(totals.stats, power * totals.sizes, rng)
-            log_weights, alpha = prior.gibbs(totals.sizes, order, alpha, rng)
-            totals = passes.draw(passes.scores(parameters, log_weights, power), int(rng.integers(2**63)))
+            if own := {name: values[name] for name in family.hyperpriors()}:
+                values |= family.draw_hyperparameters(passes.survey, sums[:, totals.sizes > 0], own, rng)
+                formulas = family.at(values).formulas(passes.survey)
+            natural, _ = formulas.natural_parameters(formulas.draw(sums, rng))
+            prior, log_weights = self._draw_weights(totals.sizes, order, values, rng)
+            totals = passes.draw(natural, log_weights, _seed(rng))
+            sums = totals.sums
             if draw >= 0:
                 sizes, is_held = totals.sizes, totals.sizes > 0
-                evidence = algebra.log_evidence(totals.stats[:, is_held], power * sizes[is_held]).sum()
-                lp = prior.log_partition(sizes, alpha) + evidence + power * passes.constant
-                shares = sizes[is_held] / len(totals.labels)
-                trace[draw] = len(shares), lp, -shares @ np.log(shares), alpha, learned
+                lp = prior.log_partition(sizes, values.get("alpha")) + formulas.log_evidence(sums[:, is_held])
+                lp, shares = lp + family.power * passes.log_base_measure, sizes[is_held] / len(totals.labels)
+                records.append(
+                    {"n_clusters": len(shares), "lp": lp, "entropy": -shares @ np.log(shares), **values}
+                )
                 partitions += [np.argsort(order)[totals.labels]] if kept[draw] else []  # in stick order
-        reached = Position.of(totals.labels, alpha, np.full((1, 1), learned), order, rng)
+        # Where missing cells were drawn, the labels alone do not give the statistics.
+        reached = Position.of(totals.labels, values, [sums.copy()] * passes.survey.has_missing, order, rng)
+        trace = {name: np.array([each[name] for each in records]) for name in (records or [{}])[0]}
         stored = np.array(partitions, np.int32).reshape(-1, len(totals.labels))
         return Batch(reached, trace, stored, self.work * (warmup + len(kept)))
+
+    def _draw_weights(
+        self, sizes: Array, order: Array, values: dict[str, Any], rng: np.random.Generator
+    ) -> Any:
+        """The prior at its new hyperparameters, which go into `values`, and the log weights."""
+        prior = self.model.prior.given_sizes(sizes, values, rng)
+        log_weights, alpha = prior.gibbs(sizes, order, values.get("alpha", prior.hyperparameter()), rng)
+        values |= {"alpha": alpha} if "alpha" in values else {}
+        return prior, log_weights
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))
+
+
+def _weights(model: Mixture, draw: Draw, sizes: Array, is_new: bool) -> Array:
+    """A mode in log-ratio coordinates is the posterior mean."""
+    prior = model.prior.at(draw.hyperparameters)
+    return np.array([prior.mode(each, False) for each in sizes])

@@ -16,6 +16,13 @@ def largest_first(labels: Array) -> Array:
     return np.argsort(np.lexsort((first, -sizes)))[labels]
 
 
+def matching(labels: Array, summary: Array) -> Array:
+    """For each cluster of a draw, the cluster of the summary partition that it overlaps most."""
+    k = int(summary.max()) + 1
+    overlaps = np.bincount(labels.astype(np.int64) * k + summary, minlength=(int(labels.max()) + 1) * k)
+    return overlaps.reshape(-1, k).argmax(axis=1)
+
+
 def block_terms(loss: str, n: int) -> Array:
     """f(0..n), such that the distance is sum f(sizes of a) + sum f(sizes of b) - 2 sum f(overlaps).
 

@@ -10,7 +10,7 @@ import numpy as np
 from bayesmix.data import pilot
 from bayesmix.data.dataset import Dataset, as_dataset, stack
 from bayesmix.data.read import read
-from bayesmix.families.base import Family
+from bayesmix.families.base import Family, Survey
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
 from bayesmix.support.cluster import hold, large_tasks
@@ -20,9 +20,11 @@ class LocalRows:
     """One dataset, behind the interface of `Shards`."""
 
     def __init__(self, data: Dataset) -> None:
-        self.pieces, self.sizes, self.pilot, self.data = [data], [len(data)], pilot.pilot(data), data
-        #: Where the rows of `data` stand among all rows.
-        self.positions = np.arange(len(data))
+        self.pieces, self.sizes, self.data = [data], [len(data)], data
+
+    @functools.cached_property
+    def pilot(self) -> Dataset:
+        return pilot.pilot(self.data)
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -37,9 +39,9 @@ class LocalRows:
         """`function(piece, own, *shared)` for each piece, brought here."""
         return [function(piece, own, *shared) for piece, own in zip(pieces, each, strict=True)]
 
-    def survey(self, family: Family) -> Array:
+    def survey(self, family: Family) -> Survey:
         surveys = self.fetch(_survey, self.pieces, self.sizes, family)
-        return surveys[0] if len(surveys) == 1 else np.unique(np.concatenate(surveys))
+        return functools.reduce(Survey.union, surveys)
 
 
 class Shards(LocalRows):
@@ -56,7 +58,7 @@ class Shards(LocalRows):
             starts = np.cumsum([0, *self.sizes[:-1]])
             more = np.concatenate([start + each for start, each in zip(starts, rare, strict=True)])
             self.pilot = self._fetch_rows(np.union1d(self.pilot.rows, more)) if len(more) else self.pilot
-        self.data, self.positions = self.pilot, self.pilot.rows.to_numpy()
+        self.data = self.pilot
 
     def _pilot_positions(self) -> Array:
         if len(self) <= pilot.PILOT_ROWS:
@@ -124,7 +126,7 @@ def shard(data: Any, client: Any, shards: int | None = None, **reading: Any) -> 
     return Shards(client, [hold(client, whole_data.take(slice(at[0], at[-1] + 1))) for at in cuts])
 
 
-def _survey(piece: Dataset, _: Any, family: Family) -> Array:
+def _survey(piece: Dataset, _: Any, family: Family) -> Survey:
     return family.survey(family.check(piece))
 
 

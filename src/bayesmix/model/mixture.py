@@ -8,8 +8,7 @@ import numpy as np
 
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.pilot import pilot
-from bayesmix.families.base import Family
-from bayesmix.priors import hyperprior
+from bayesmix.families.base import Family, Survey
 from bayesmix.priors.base import Prior
 from bayesmix.priors.dirichlet_process import DirichletProcess
 from bayesmix.priors.sticks import sticks_for
@@ -21,9 +20,21 @@ from bayesmix.support.declared import Declared
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Mixture(Declared):
-    """What a cluster looks like (`family`), and how many clusters there are, how large (`prior`).
+    """A mixture model.
 
-    reason: why `default_model` chose it.
+    Parameters
+    ----------
+    family : Family
+        What a cluster looks like.
+    prior : Prior, default DirichletProcess()
+        How many clusters there are, and how large.
+    reason : str
+        Why `default_model` chose it.
+
+    Examples
+    --------
+    >>> bm.Mixture(bm.Categorical(), bm.Finite(3))
+    Mixture(Categorical(concentration=1), Finite(k=3))
     """
 
     family: Family
@@ -48,12 +59,13 @@ class Mixture(Declared):
         """What a user passed, as rows that the family accepts."""
         return self.family.check(as_dataset(data, may_be_text=self.family.open_vocabulary))
 
-    def family_at(self, value: float | None = None) -> Family:
-        """The family with its learned hyperparameter held at a value, or at its prior median."""
-        prior = self.family.hyperparameter()
-        if not hyperprior.is_learned(prior):
-            return self.family
-        return self.family.replace(concentration=hyperprior.quantile(prior) if value is None else value)
+    def hyperpriors(self) -> dict[str, Any]:
+        """The prior of each learned hyperparameter, by name."""
+        return self.prior.hyperpriors() | self.family.hyperpriors()
+
+    def at(self, values: dict[str, Any] | None = None) -> Self:
+        """A copy with every learned hyperparameter held at its entry of `values`, or else at its median."""
+        return self.replace(family=self.family.at(values), prior=self.prior.at(values))
 
     def simulate(
         self,
@@ -64,11 +76,28 @@ class Mixture(Declared):
         components: Any = None,
         seed: int | None = None,
     ) -> Dataset:
-        """Draw n rows, with their `labels`, from the model.
+        """Draw rows from the model.
 
-        features: their number; needed unless `components` or a vector prior shows it.
-        length: each row's total count or trials: a number, a range (least, most), or one a row.
-        components: fixes the parameters, shaped like `em.components`, in place of drawing them.
+        Parameters
+        ----------
+        n : int
+            The number of rows.
+        features : int, optional
+            The number of columns, unless `components` or the family shows it.
+        length : int, (int, int) or array of shape (n,), optional
+            Each row's total count or trials: a number, a range, or one for each row.
+        components : optional
+            Parameters shaped like `EMFit.components`, in place of draws from their prior.
+
+        Returns
+        -------
+        Dataset
+            With the true clusters as its `labels`.
+
+        Examples
+        --------
+        >>> bm.Mixture(bm.Poisson(), bm.Finite(3)).simulate(100, features=4, seed=0)
+        <Dataset: 100 rows x 4 features, with labels>
         """
         n = checks.whole("n", n)
         rng = np.random.default_rng(None if seed is None else checks.whole("seed", seed, 0))
@@ -76,27 +105,27 @@ class Mixture(Declared):
             components = (
                 components if isinstance(components, dict) else checks.real("components", components, 2)
             )
-            features = np.shape(self.family.means(components))[-1]
-        width = checks.whole("features", self.family.stated_width() if features is None else features)
-        checks.fits_in_memory(100.0 * n, f"{n:,} rows", "simulate fewer")
-        labels = self.prior.resolve().draw_labels(n, rng)
-        lengths = self.family.simulated_lengths(length, n, rng)
-        learned = hyperprior.quantile(self.family.hyperparameter(), rng.random())
-        blank = Dataset(np.zeros((1, width)), trials=None if lengths is None else lengths[:1])
-        family = self.family_at(learned).resolve(blank)
-        if components is None:
-            occupied, members = np.unique(labels, return_inverse=True)
-            components = family.draw_from_prior(len(occupied), width, rng)
-        else:
-            members, k = labels, len(family.means(components))
-            if (self.prior.n_components or 0) != k:
+            k, features = self.family.shape_of(components)
+            if self.prior.n_components != k:
                 raise InputError(
                     f"{k} components were given, so the prior must have {k}, as Finite({k}) does"
                 )
-            components = family.components(family.parameters(components, k, width, LOG_TINY), width)
-        return family.dataset(family.draw_rows(components, members, lengths, rng), lengths).replace(
-            labels=labels
-        )
+        checks.fits_in_memory(100.0 * n, f"{n:,} rows", "simulate fewer")
+        others = {
+            name: x.quantile(rng.random()) for name, x in self.prior.hyperpriors().items() if name != "alpha"
+        }
+        labels = self.prior.resolve().holding(others).draw_labels(n, rng)
+        template = self.family.template(n, features, length, rng)
+        family = self.family.resolve(self.family.check(template))
+        family = family.at(family.starting_values(rng.random()))
+        if components is None:
+            occupied, members = np.unique(labels, return_inverse=True)
+            components = family.draw_from_prior(len(occupied), template.width, rng)
+        else:
+            survey = family.survey(template)
+            formulas = family.formulas(survey if isinstance(survey.keys, list) else Survey(template.width))
+            members, components = labels, formulas.components(formulas.parameters(components, k, LOG_TINY))
+        return template.replace(values=family.draw_rows(components, members, template, rng), labels=labels)
 
     def to_numpyro(self) -> Callable[..., None]:
         """The model as a NumPyro program, `program(data, observed=True)`.
@@ -114,12 +143,11 @@ class Mixture(Declared):
             if prior.is_ordered and prior.n_components is None:
                 prior = prior.replace(truncation=sticks_for(prior, len(data), 0))
             weights = prior.sites()
-            sampled = family.sites(weights.shape[-1], data.width)
+            sampled = family.sites(weights.shape[-1], data)
             with numpyro.plate("row", len(data)):
                 categorical = numpyro.distributions.Categorical(weights)
                 labels = numpyro.sample("labels", categorical, infer={"enumerate": "parallel"})
-                likelihood = family.likelihood(sampled, labels, family.lengths(data))
-                with numpyro.handlers.scale(scale=family.likelihood_power):
-                    numpyro.sample("rows", likelihood, obs=family.observed(data) if observed else None)
+                with numpyro.handlers.scale(scale=family.power):
+                    family.observe(sampled, labels, data, observed)
 
         return program

@@ -6,9 +6,13 @@ from typing import Any
 
 from bayesmix.families.base import Family
 from bayesmix.families.binomial import Binomial
+from bayesmix.families.categorical import Categorical
+from bayesmix.families.columns import Columns
 from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.overdispersed import OverdispersedMultinomial
+from bayesmix.families.poisson import Poisson
+from bayesmix.families.regression import Regression
 from bayesmix.priors.base import Prior
 from bayesmix.priors.dirichlet_process import DirichletProcess
 from bayesmix.priors.finite import Finite
@@ -22,6 +26,10 @@ FAMILIES = {
     "overdispersed": OverdispersedMultinomial,
     "binomial": Binomial,
     "gaussian": Gaussian,
+    "categorical": Categorical,
+    "poisson": Poisson,
+    "regression": Regression,
+    "columns": Columns,
 }
 PRIORS = {"dp": DirichletProcess, "finite": Finite, "py": PitmanYor, "mfm": MixtureOfFinite}
 

@@ -16,6 +16,9 @@ from scipy import special
 
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.families.base import Family
+from bayesmix.families.categorical import Categorical
+from bayesmix.families.columns import Columns
+from bayesmix.families.regression import Regression
 from bayesmix.model import naming  # noqa: F401  (defines the built-in families and priors)
 from bayesmix.model.mixture import Mixture
 from bayesmix.model.reading import Reading
@@ -111,19 +114,45 @@ def _recognise(function: Callable[..., Any], data: Dataset, is_vector: bool) -> 
                 culprit, part = (reading.rows, "family") if family is None else (reading.labels, "prior")
                 raise Mismatch(culprit.name, f"({culprit.kind}) belongs to no known {part}")
             _confirm(Mixture(family, prior), reading, states)
-            return Mixture(family, prior)
+            return Mixture(_simplified(family, data), prior)
         except Mismatch as mismatch:
             mismatches.append(mismatch)
     raise mismatches[0]
 
 
 def _family_in(reading: Reading) -> Family | None:
-    if len(reading.observed) > 1:
-        raise Mismatch(reading.observed[0].name, "is one of several observed sites")
-    reading.turn_to(reading.rows, "", [])
-    if reading.places != list(range(reading.data.width)):
-        raise Mismatch(reading.rows.name, "observes something other than the data as given")
-    return reading.suggest(Family)
+    """One family for each observed site. Several, or one that leaves columns out, make `Columns`."""
+    parts: list[tuple[tuple[Any, ...], Any]] = []
+    taken: list[int] = []
+    for number, site in enumerate(reading.observed, 1):
+        reading.turn_to(site, f"part{number}/", taken)
+        if (family := reading.suggest(Family)) is None:
+            return None
+        parts.append((tuple(map(reading.data.name_of, reading.places)), family))
+        taken += reading.places
+        if family.power != parts[0][1].power:
+            raise Mismatch(site.name, "has another scale than the other observed sites")
+    first = parts[0][1]
+    if len(parts) == 1 and (taken == list(range(reading.data.width)) or isinstance(first, Regression)):
+        reading.roles = {role.removeprefix("part1/"): name for role, name in reading.roles.items()}
+        return first
+    return Columns([(x if len(x) > 1 else x[0], each.replace(power=1.0)) for x, each in parts], first.power)
+
+
+def _simplified(family: Family, data: Dataset) -> Family:
+    """A program with a site for each question declares one latent class model, not one for each."""
+    if not isinstance(family, Columns):
+        return family
+    names = [name for key, _ in family.families for name in (key if isinstance(key, tuple) else [key])]
+    first = family.families[0][1]
+    if (
+        all(each == first for _, each in family.families)
+        and isinstance(first, Categorical)
+        and not first.hyperpriors()
+    ):
+        whole = first.replace(power=family.power)
+        return whole if len(names) == data.width else family.replace(families={tuple(names): first})
+    return family
 
 
 def _confirm(model: Mixture, reading: Reading, states: list[Values]) -> None:
@@ -148,7 +177,7 @@ def _confirm(model: Mixture, reading: Reading, states: list[Values]) -> None:
     enumerated = zip(
         every_discrete_value(tracer, states[0]), itertools.repeat(is_small or reading.is_marginal)
     )
-    tried = [(state, True) for state in (*states, *_near_the_data(reading, states[0]))]
+    tried = [(state, True) for state in (*states, _near_the_data(reading, states[0]))]
     for state, with_rows in itertools.chain(tried, enumerated):
         values = own.placeholders()
         for role, name in reading.roles.items():
@@ -194,10 +223,16 @@ def _by_row(tracer: Tracer, densities: dict[str, Array], n: int) -> Array:
     return np.sum([each.reshape(n, -1).sum(axis=1) for each in terms], axis=0)
 
 
-def _near_the_data(reading: Reading, state: Values) -> list[Values]:
+def _near_the_data(reading: Reading, state: Values) -> Values:
     """A state whose means are rows, so that no term is so large as to hide another."""
-    if "means" not in reading.roles:
-        return []
-    name, rows = reading.roles["means"], np.nan_to_num(reading.data.dense()[:, reading.places])
-    chosen = rows[np.arange(reading.k) * len(rows) // reading.k]
-    return [state | {name: chosen.reshape(state[name].shape)}]
+    near = dict(state)
+    for role, name in reading.roles.items():
+        if role.endswith("means"):
+            number = int(role[4:-6] or 1) if "/" in role else 1
+            rows = reading.observed[number - 1].value.reshape(len(reading.data), -1)
+            near[name] = (
+                np.nan_to_num(rows[np.arange(reading.k) * len(rows) // reading.k])
+                .reshape(state[name].shape)
+                .astype(float)
+            )
+    return near

@@ -19,6 +19,7 @@ class Site:
     def __init__(self, outline: Outline, parameters: dict[str, Array], value: Array | None) -> None:
         self.name, self.kind, self.shape = outline.name, outline.kind, outline.shape
         self.is_observed, self.is_marginal = outline.is_observed, outline.is_marginal
+        self.n_levels = outline.n_levels
         self.parameters, self.value = parameters, np.asarray(parameters.get("value", value))
 
     def read(self, parameter: str, further_axes: int = 0) -> Array:
@@ -130,13 +131,21 @@ class Reading:
                 return site
         return None
 
-    def number_or_prior(self, role: str, value: float) -> Any:
-        """A hyperparameter's distribution if its value is that of a site, and otherwise the number."""
+    def hyperparameter(self, role: str, values: Array) -> Any:
+        """A vector if the values differ. Otherwise the number, or the distribution of its site."""
+        if np.ptp(values):
+            return self.rounded(values)
         for site in self.unclaimed():
-            if site.value.size == 1 and np.isclose(site.value.item(), value, 1e-9, 0):
+            if site.value.size == 1 and np.isclose(site.value.item(), values[0], 1e-9, 0):
                 self.roles[self.prefix + role] = site.name
                 return site.distribution
-        return float(f"{value:.12g}")
+        return self.rounded(values[0])
+
+    @staticmethod
+    def rounded(values: Any) -> Any:
+        """Without the rounding errors of the arithmetic by which they were read."""
+        rounded = np.array([float(f"{value:.12g}") for value in np.ravel(values)]).reshape(np.shape(values))
+        return rounded if rounded.ndim else float(rounded)
 
     def suggest(self, base: type) -> Any:
         for kind in Declared.kinds_of(base):

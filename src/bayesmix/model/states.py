@@ -43,9 +43,9 @@ def every_discrete_value(tracer: Tracer, state: Values) -> Iterator[Values]:
     """The state again with each value of each discrete site that is one number."""
     for site in tracer.latent:
         if site.is_discrete and state[site.name].size == 1:
-            count = tracer.parameters(state)[site.name]["probs"].shape[-1]
             yield from (
-                state | {site.name: np.full(site.shape, each)} for each in range(min(count, _MOST_ENUMERATED))
+                state | {site.name: np.full(site.shape, each)}
+                for each in range(min(site.n_levels, _MOST_ENUMERATED))
             )
 
 
@@ -56,7 +56,7 @@ def _draw(site: Outline, parameters: dict[str, Array], tail: float, rng: np.rand
         return uniform if tail == 0.5 else np.choose(rng.integers(3, size=shape), [uniform, tail, 1 - tail])
 
     if site.kind == "Categorical":  # every value alike, so that each component is tried
-        return rng.integers(parameters["probs"].shape[-1], size=site.shape)
+        return rng.integers(site.n_levels, size=site.shape)
     if site.kind == "Dirichlet":
         logs = log_gamma_draws(np.broadcast_to(parameters["concentration"], site.shape), rng)
         stretch = 1 + np.log(0.5 / tail) / 2

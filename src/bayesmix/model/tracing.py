@@ -47,6 +47,7 @@ class Outline:
     is_observed: bool
     is_discrete: bool
     is_marginal: bool
+    n_levels: int  # of a Categorical
 
 
 def _unwrapped(fn: Any) -> Any:
@@ -67,7 +68,10 @@ def _outline(site: dict[str, Any]) -> Outline:
     kind = type(_component(fn)).__name__.removesuffix("Probs").removesuffix("Logits")
     is_discrete = not is_observed and fn.support.is_discrete
     is_marginal = isinstance(_unwrapped(fn), _MIXTURES)
-    return Outline(site["name"], kind, jnp.shape(site["value"]), is_observed, is_discrete, is_marginal)
+    n_levels = _component(fn).probs.shape[-1] if kind == "Categorical" else 0
+    return Outline(
+        site["name"], kind, jnp.shape(site["value"]), is_observed, is_discrete, is_marginal, n_levels
+    )
 
 
 def _scale(site: dict[str, Any]) -> Any:

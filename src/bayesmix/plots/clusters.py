@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.families.base import WordCounts
 from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.words import WordCounts
 from bayesmix.plots import style
 from bayesmix.support.arrays import spread_out
 from bayesmix.support.checks import InputError, whole

@@ -46,7 +46,9 @@ def cluster_count(posterior: Any, ax: Any = None, *, prior: bool = True, mark: i
 
 def trace(posterior: Any, name: str = "n_clusters", ax: Any = None) -> Any:
     """One traced quantity, a line for each chain."""
-    draws = posterior.draws[one_of("name", name, posterior.draws)]
+    draws = posterior.draws[
+        one_of("name", name, [x for x, each in posterior.draws.items() if each.ndim == 2])
+    ]
     ax, step = style.axes(ax, "draw", _LABELS.get(name, name)), max(draws.shape[1] // 2000, 1)
     for chain, values in enumerate(draws):
         ax.plot(
@@ -65,7 +67,7 @@ def trace(posterior: Any, name: str = "n_clusters", ax: Any = None) -> Any:
 def diagnostics(posterior: Any) -> list[Any]:
     """ArviZ's trace, rank and autocorrelation figures, for the quantities that are not constant."""
     draws = arviz_adapter.with_ties(posterior.draws)
-    varying = {name: values for name, values in draws.items() if np.ptp(values.round(6))}
+    varying = {name: values for name, values in draws.items() if values.ndim == 2 and np.ptp(values.round(6))}
     if not varying:
         raise InputError("every traced quantity is constant, so there is nothing to plot; see summary()")
     figures = arviz_adapter.plot_chains(varying)

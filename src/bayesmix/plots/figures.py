@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from bayesmix.families.base import WordCounts
 from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.words import WordCounts
 from bayesmix.plots import clusters, counts, curves, style
 from bayesmix.results.posterior import Posterior
 from bayesmix.results.sampled import Sampled

@@ -12,7 +12,6 @@ from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
 from bayesmix.support.compiler.jit import compiled, entry_point
-from bayesmix.support.declared import Declared
 
 MOST_COMPONENTS = 100_000
 #: Up to this many components or clusters are allowed however few the rows are.
@@ -43,7 +42,7 @@ class Law(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Prior(Declared):
+class Prior(hyperprior.Learning):
     """A prior gives `law` for the collapsed sampler, and the weight methods for blocked Gibbs and EM."""
 
     #: Whether components have an order that the weights depend on.
@@ -113,10 +112,27 @@ class Prior(Declared):
         factor = self.log_partition_factors(int(sizes.sum()), len(sizes), alpha)[-1]
         return float(factor + np.sum(gammaln(sizes + offset) - gammaln(1 + offset)))
 
+    def given_sizes(self, sizes: Array, values: dict[str, Any], rng: np.random.Generator) -> Self:
+        """Update this prior's entries of `values`, but for alpha, and return a copy that holds them."""
+        own = {name: values[name] for name in self.hyperpriors() if name != "alpha"}
+        own = self.slice_sample(own, lambda prior: prior.log_partition(sizes, values.get("alpha")), rng)
+        values |= own
+        return self.holding(own)
+
     def cluster_count(self, n: int) -> pd.Series:
         """The prior probability of k occupied clusters among n rows, indexed by k."""
         n, alpha = whole("n", n), self.hyperparameter()
-        nodes = (np.arange(256) + 0.5) / 256 if hyperprior.is_learned(alpha) else [0.5]
+        nodes = (np.arange(256) + 0.5) / 256 if self.hyperpriors() else [0.5]
+        if self.hyperpriors().keys() - {"alpha"}:
+            orders = {
+                name: np.random.default_rng(at).permutation(256) for at, name in enumerate(self.hyperpriors())
+            }
+            priors = self.hyperpriors().items()
+            held = (
+                {name: each.quantile(nodes[orders[name][at]]) for name, each in priors} for at in range(256)
+            )
+            table = pd.concat([self.at(values).cluster_count(n) for values in held], axis=1)
+            return table.fillna(0.0).mean(axis=1).rename("probability")
         alphas = [hyperprior.quantile(alpha, node) for node in nodes]
         most = min(n, 64)
         while True:
@@ -158,8 +174,8 @@ class Prior(Declared):
         raise NotImplementedError
 
     @classmethod
-    def from_program(cls, program: Any) -> "Prior | None":
-        """The prior that a traced program seems to declare (see `model.program.Program`)."""
+    def from_program(cls, reading: Any) -> "Prior | None":
+        """The prior that a traced program seems to declare (see `model.reading.Reading`)."""
         return None
 
 

@@ -23,9 +23,9 @@ class DirichletProcess(StickBreaking):
     truncation: int | None = None
 
     @classmethod
-    def from_program(cls, program: Any) -> Prior | None:
-        found = claim_sticks(program)
-        return cls(found[0], program.k) if found and found[1] == 0 else None
+    def from_program(cls, reading: Any) -> Prior | None:
+        found = claim_sticks(reading)
+        return cls(found[0], reading.k) if found and found[1] == 0 else None
 
 
 def alpha_for(expected_clusters: float, n: int, discount: float = 0.0) -> float:

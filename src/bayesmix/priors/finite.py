@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesmix.priors import hyperprior
 from bayesmix.priors.base import MOST_COMPONENTS, Prior, two_parameter_factors
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array, log_gamma_draws, pad
@@ -19,6 +20,7 @@ class Finite(Prior):
     """k components.
 
     weight_concentration: the Dirichlet parameter of each weight, a number or a vector; 1 if unset.
+        A NumPyro distribution learns one number for all.
         For EM it may be 0, which leaves the weights without a prior.
     weights: fixes the weights instead.
     """
@@ -35,7 +37,14 @@ class Finite(Prior):
             value = getattr(self, name)
             if value is None or (name != "weights" and np.isscalar(value) and value == 0):
                 continue
-            value = checks.positive(name, value, 1)
+            value = (
+                checks.positive(name, value, 1)
+                if name == "weights"
+                else hyperprior.fixed_or_learned(name, value, 1)
+            )
+            if hyperprior.is_learned(value):
+                self._set(weight_concentration=value)
+                continue
             if np.shape(value) != (self.k,) and (np.ndim(value) or name == "weights"):
                 raise InputError(f"{name} has {np.size(value)} entries, but k is {self.k}")
             is_symmetric = name != "weights" and np.ptp(value) == 0
@@ -61,7 +70,7 @@ class Finite(Prior):
 
     @property
     def _concentration(self) -> Array:
-        return np.full(self.k, self.resolve().weight_concentration, dtype=float)
+        return np.full(self.k, hyperprior.quantile(self.resolve().weight_concentration), dtype=float)
 
     def refusal(self, engine: str) -> str | None:
         if engine != "em" and np.all(self.weight_concentration == 0):
@@ -134,14 +143,17 @@ class Finite(Prior):
 
         if self.weights is not None:
             return self.weights
-        return numpyro.sample("weights", numpyro.distributions.Dirichlet(self._concentration))
+        concentration = hyperprior.site("weight_concentration", self.resolve().weight_concentration)
+        return numpyro.sample("weights", numpyro.distributions.Dirichlet(concentration * np.ones(self.k)))
 
     @classmethod
-    def from_program(cls, program: Any) -> Prior | None:
-        if program.weights_are_constant:
-            return cls(program.k, weights=program.weights)
-        site = program.claim("weights", "Dirichlet", (program.k,))
-        return site and cls(program.k, site.read("concentration"))
+    def from_program(cls, reading: Any) -> Prior | None:
+        if reading.weights_are_constant:
+            return cls(reading.k, weights=reading.weights)
+        site = reading.claim("weights", "Dirichlet", (reading.k,))
+        return site and cls(
+            reading.k, reading.hyperparameter("weight_concentration", site.read("concentration"))
+        )
 
 
 def _log_beta(concentration: Array) -> float:

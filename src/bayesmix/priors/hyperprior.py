@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, positive, real
-from bayesmix.support.compiler.jit import compiled, large_operation
+from bayesmix.support.compiler.jit import also_in_python, large_operation
 from bayesmix.support.declared import Declared, brief
 
 
@@ -37,6 +37,9 @@ class Distribution(Declared):
             raise InputError(f"the prior of {what} must be one scalar {', '.join(known)}; not this {name}")
         checked = {key: real(f"{name}'s {key}", each, 1) for key, each in given.items()}
         return cls(name, {key: np.squeeze(each).tolist() for key, each in checked.items()})
+
+    def quantile(self, p: float) -> float:
+        return quantile(self, p)
 
     def to_numpyro(self) -> Any:
         from numpyro import distributions
@@ -120,6 +123,46 @@ def quantile(value: Any, p: float = 0.5) -> Any:
     return float(np.clip(point, 1e6 * _SMALLEST, _LARGEST / 10))
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Learning(Declared):
+    """A family or a prior. Any field that holds a `Distribution` from `fixed_or_learned` is learned."""
+
+    def hyperpriors(self) -> dict[str, Any]:
+        """The prior of each learned hyperparameter, by name."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: each for name, each in fields.items() if is_learned(each) and each.name in _FORMS}
+
+    def holding(self, values: dict[str, Any]) -> Self:
+        """A copy with these hyperparameters fixed."""
+        return self.replace(**values) if values else self
+
+    def starting_values(self, p: float = 0.5) -> dict[str, Any]:
+        """A quantile of each hyperprior."""
+        return {name: prior.quantile(p) for name, prior in self.hyperpriors().items()}
+
+    def at(self, values: dict[str, Any] | None = None) -> Self:
+        """A copy with every learned hyperparameter held at its entry of `values`, or else at its median."""
+        given = values or {}
+        priors = self.hyperpriors().items()
+        return self.holding(
+            {name: given[name] if name in given else prior.quantile(0.5) for name, prior in priors}
+        )
+
+    def slice_sample(
+        self, values: dict[str, Any], log_likelihood: Callable[[Self], float], rng: np.random.Generator
+    ) -> dict[str, Any]:
+        """Update each of `values` in turn, given the log-likelihood of a copy that holds them."""
+        values, priors = dict(values), self.hyperpriors()
+        for name in values:
+            values[name] = slice_step(
+                lambda value, name=name: log_likelihood(self.at(values | {name: value})),
+                terms(priors[name]),
+                values[name],
+                rng,
+            )
+        return values
+
+
 def terms(value: Any) -> Array:
     """The prior as `slice_step` takes it; empty for a fixed hyperparameter."""
     if not is_learned(value):
@@ -138,11 +181,11 @@ def site(name: str, value: Any) -> Any:
 
 @large_operation
 def log_likelihood(target: Any, value: float) -> float:
-    """How the target's probability depends on its hyperparameter."""
-    return 0.0
+    """The target's log probability given its hyperparameter. In plain Python, the target is a function."""
+    return float(target(value))
 
 
-@compiled
+@also_in_python
 def _log_density(target: Any, prior: Array, log_x: float) -> float:
     x = math.exp(log_x)
     if not (x > _SMALLEST and prior[_LOW] < x < prior[_HIGH]):
@@ -152,7 +195,7 @@ def _log_density(target: Any, prior: Array, log_x: float) -> float:
     return density - math.log1p(prior[_CAUCHY] * x * x) + log_likelihood(target, x)
 
 
-@compiled
+@also_in_python
 def slice_step(target: Any, prior: Array, value: float, rng: np.random.Generator) -> float:
     """One slice-sampling update on the log scale, shrinking from a wide interval (Neal 2003)."""
     start, width = math.log(value), 10.0

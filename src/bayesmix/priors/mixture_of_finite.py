@@ -126,9 +126,9 @@ class MixtureOfFinite(Prior):
         return masses / masses.sum(-1, keepdims=True)
 
     @classmethod
-    def from_program(cls, program: Any) -> Prior | None:
-        last = program.claim("last", "Categorical", ())
-        masses = last and program.claim("masses", "Gamma", (program.k,))
+    def from_program(cls, reading: Any) -> Prior | None:
+        last = reading.claim("last", "Categorical", ())
+        masses = last and reading.claim("masses", "Gamma", (reading.k,))
         return masses and cls(last.distribution, masses.read("concentration")[0])
 
 

@@ -31,6 +31,6 @@ class PitmanYor(StickBreaking):
         return None
 
     @classmethod
-    def from_program(cls, program: Any) -> Prior | None:
-        found = claim_sticks(program)
-        return cls(*found, program.k) if found else None
+    def from_program(cls, reading: Any) -> Prior | None:
+        found = claim_sticks(reading)
+        return cls(*found, reading.k) if found else None

@@ -104,13 +104,13 @@ def sticks_for(prior: Prior, n: int, clusters: int) -> int:
     )
 
 
-def claim_sticks(program: Any) -> tuple[Any, float] | None:
+def claim_sticks(reading: Any) -> tuple[Any, float] | None:
     """alpha and the discount of a program's Beta sticks. An unused last stick is allowed."""
-    site = program.claim("sticks", "Beta", (program.k - 1,)) or program.claim("sticks", "Beta", (program.k,))
+    site = reading.claim("sticks", "Beta", (reading.k - 1,)) or reading.claim("sticks", "Beta", (reading.k,))
     if not site:
         return None
     discount = round(1 - float(site.read("concentration1")[0]), 12)
-    return program.number_or_prior("alpha", site.read("concentration0")[0] - discount), discount
+    return reading.hyperparameter("alpha", site.read("concentration0")[:1] - discount), discount
 
 
 def _log_weights(log_sticks: Array, log_rests: Array) -> Array:

@@ -25,7 +25,7 @@ def group(variables: dict[str, Array], draws: Array, attributes: dict[str, Any],
     import xarray as xr
 
     dimensions = ("chain", "draw", *coordinates)
-    arrays = {name: (dimensions[: values.ndim], values) for name, values in variables.items()}
+    arrays = {name: ((*dimensions, f"{name}_column")[: x.ndim], x) for name, x in variables.items()}
     chains = np.arange(len(next(iter(variables.values()))))
     named = {name: np.asarray(values) for name, values in coordinates.items()}
     attributes = {"inference_library": "bayesmix", "inference_library_version": __version__, **attributes}

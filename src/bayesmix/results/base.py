@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesmix.data.dataset import Dataset
+from bayesmix.data.dataset import Dataset, listed
 from bayesmix.data.matching import match_features
-from bayesmix.families.base import WordCounts
+from bayesmix.families.reporting import Named
+from bayesmix.families.words import WordCounts
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import storage
 from bayesmix.results.summary import Summarised
@@ -20,6 +21,7 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
 from bayesmix.support.threads import limited_to
 
+_MOST_COLUMNS, _MOST_PROFILED, _MOST_PROFILES = 6, 100, 10  # beside the clusters; rows and columns below
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -49,7 +51,7 @@ class Result(Summarised):
     def predict_proba(self, data: Any) -> Array:
         raise NotImplementedError
 
-    def _salience(self) -> Array:
+    def _salience(self) -> Named:
         """Clusters x features: how much each feature marks each cluster."""
         raise NotImplementedError
 
@@ -62,20 +64,14 @@ class Result(Summarised):
 
     def top_features(self, n: int = 10) -> pd.DataFrame:
         """Clusters x ranks: the names of each cluster's leading features; "" past those that it holds."""
-        order, salience = self._ranked(n)
-        least = salience.min(axis=1, keepdims=True)
-        is_absent = (np.take_along_axis(salience, order, 1) == least) & (
-            (salience == least).sum(1, keepdims=True) > 1
+        salience, features = self._salience()
+        names, n = [], min(whole("n", n), len(features))
+        for row, order in zip(salience, ranked(salience, n), strict=True):
+            is_absent = (row[order] == row.min()) & (np.count_nonzero(row == row.min()) > 1)
+            names.append(np.where(is_absent, "", features[order].to_numpy(object)))
+        return pd.DataFrame(
+            names, pd.RangeIndex(len(names), name="cluster"), pd.RangeIndex(1, n + 1, name="rank")
         )
-        names = np.where(is_absent, "", self.data.columns.to_numpy(object)[order])
-        ranks = pd.RangeIndex(1, order.shape[1] + 1, name="rank")
-        return pd.DataFrame(names, pd.RangeIndex(len(order), name="cluster"), ranks)
-
-    def _ranked(self, n: int) -> tuple[Array, Array]:
-        salience, n = self._salience(), min(whole("n", n), self.data.width)
-        leading = np.sort(np.argpartition(-salience, n - 1, axis=1)[:, :n], axis=1)
-        ranks = np.argsort(-np.take_along_axis(salience, leading, 1), axis=1, kind="stable")
-        return np.take_along_axis(leading, ranks, 1), salience
 
     def _top_features_text(self) -> list[str]:
         return [" ".join(map(str, row)).strip() for row in self.top_features(6).to_numpy()]
@@ -106,7 +102,7 @@ class MixtureResult(Result):
             raise InputError("document completion needs a family of word counts")
         first, second = self._new(seen), self._new(unseen)
         both = first.replace(values=first.counts + second.counts)
-        ordered = [self.log_predictive(part) - family.row_constants(part) for part in (both, first)]
+        ordered = [self.log_predictive(part) - family.log_base_measure(part) for part in (both, first)]
         return ordered[0] - ordered[1]
 
     def _new(self, data: Any) -> Dataset:
@@ -123,14 +119,79 @@ class MixtureResult(Result):
         return self.data
 
     def _model_notes(self) -> list[str]:
-        return [*self.data.notes, *([self.model.reason] if self.model.reason else []), *self.remarks]
+        missing = f"Missing cells were taken as missing at random, and summed out: {self.data.n_missing:,}."
+        unused = [name for name, role in self.data.roles.items() if role == "not in the model"]
+        left_out = f"Columns that the model does not name were left out: {listed(unused)}."
+        notes = [
+            *self.data.notes,
+            left_out * bool(unused),
+            missing * bool(self.data.n_missing),
+            self.model.reason,
+        ]
+        return [*filter(None, notes), *self.remarks]
 
-    def _described(self, components: Any) -> dict[str, Any]:
-        """Columns that say what each cluster is like: its means if few, or else its top features."""
-        if self.data.width > 6:
-            return {"top features": self._top_features_text()}
-        means = self.model.family.means(components).T
-        return {f"mean {name}": column for name, column in zip(self.data.columns, means, strict=True)}
+    @property
+    def _components(self) -> Any:
+        return getattr(self, "components")  # noqa: B009  (a field of one result, and a property of the other)
+
+    def _salience(self) -> Named:
+        return self.model.family.salience(self._components, self.data)
+
+    def profiles(self) -> pd.DataFrame:
+        """Each cluster's parameters, with one row for each parameter of each feature or level."""
+        named = self.model.family.named(self._components, self.data)
+        tables = {name: pd.DataFrame(values.T, features) for name, (values, features) in named.items()}
+        return pd.concat(tables, names=["parameter", "feature"]).rename_axis(columns="cluster")
+
+    def _cluster_tables(self, clusters: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        """The table of clusters with their leading parameters, or their top features if those are many."""
+        named = self.model.family.named(self._components, self.data)
+        if self.model.family.lengths(self.data) is not None:
+            named = {"mean": next(iter(named.values()))}
+        named.pop("sd" if "mean" in named else "", None)
+        columns = {
+            f"{name} {feature}" if name != "probability" else f"P({feature})": column
+            for name, (values, features) in named.items()
+            for feature, column in zip(features[: _MOST_PROFILED + 1], values.T, strict=False)
+        }
+        if len(columns) <= _MOST_COLUMNS:
+            return {"Clusters": clusters.assign(**columns)}
+        tables = {"Clusters": clusters.assign(**{"top features": self._top_features_text()})}
+        if len(columns) <= _MOST_PROFILED and not self.model.family.open_vocabulary:
+            tables["Profiles"] = (
+                self.profiles()
+                .iloc[:, :_MOST_PROFILES]
+                .rename(columns="cluster {}".format)
+                .rename_axis(columns=None)
+            )
+        return tables
+
+    def _expectations(self, data: Dataset | None, rows: Array) -> Any:
+        """The family's `expectations` of some rows of new data, or of the fitted data if that is None."""
+        raise NotImplementedError
+
+    @on_own_threads
+    def impute(self, data: Any = None) -> pd.DataFrame:
+        """The data with each missing cell filled in: by its predictive mean, or by its likeliest level.
+
+        Parameters
+        ----------
+        data : optional
+            New rows. Unset, the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            The fitted columns. The filled cells are estimates, so do not analyse them as observations.
+        """
+        new = None if data is None else self._new(data)
+        table = self._whole_data() if new is None else new
+        if not table.n_missing:
+            return table.to_frame()
+        values, rows = table.dense().copy(), np.flatnonzero(table.missing.any(axis=1))
+        guesses = self.model.family.best_guesses(self._expectations(new, rows), table.take(rows))
+        values[rows] = np.where(np.isnan(values[rows]), guesses, values[rows])
+        return table.replace(values=values).to_frame()
 
     def _data_fact(self) -> str:
         return (
@@ -138,6 +199,14 @@ class MixtureResult(Result):
             if len(self.data) == self.n
             else f"{self.n:,} rows x {self.data.width:,} features"
         )
+
+
+def ranked(salience: Array, n: int) -> Array:
+    """The places of each row's n largest entries, the largest first."""
+    leading = [np.sort(np.argpartition(-row, n - 1)[:n]) for row in salience]
+    return np.array(
+        [own[np.argsort(-row[own], kind="stable")] for row, own in zip(salience, leading, strict=True)]
+    )
 
 
 def agreement(truth: Array, labels: Array) -> dict[str, float]:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.overdispersed import OverdispersedMultinomial
-from bayesmix.model.encoded import Encoded
+from bayesmix.inference.prediction import Likelihoods
 from bayesmix.results.base import MixtureResult, agreement, on_own_threads
 from bayesmix.results.summary import Summary
 from bayesmix.support import checks
-from bayesmix.support.arrays import LOG_TINY, Array, log_sum_rows
+from bayesmix.support.arrays import LOG_TINY, Array, floored_log, log_sum_rows
 from bayesmix.support.checks import InputError
 
 
@@ -53,18 +53,15 @@ class EMFit(MixtureResult):
         self, data: Dataset, power: float, step: Any = None, floor: float = LOG_TINY
     ) -> Iterator[Array]:
         weights, components = step or (self.weights, self.components)
-        family, k = self.model.family, len(weights)
-        with np.errstate(divide="ignore"):
-            log_weights = np.log(weights)
-        parameters = family.parameters(components, k, data.width, floor)
-        return (power * chunk + log_weights for chunk in Encoded(family, data).log_likelihoods(parameters, k))
+        chunks = Likelihoods(self.model.family, data, len(weights)).chunks(components, floor)
+        return (power * chunk + floored_log(weights, -np.inf) for chunk in chunks)
 
     @on_own_threads
     def _shares(self, data: Dataset, hard: bool, step: Any = None) -> Array:
         checks.fits_in_memory(
             16.0 * len(data) * len(self.weights), "the table of rows x components", "use labels"
         )
-        joints = self._joints(data, self.model.family.likelihood_power, step)
+        joints = self._joints(data, self.model.family.power, step)
         if hard:
             return (
                 np.concatenate(
@@ -95,15 +92,18 @@ class EMFit(MixtureResult):
     def log_predictive(self, data: Any) -> Array:
         """log p(new row | fitted parameters); -inf for a row that maximum likelihood makes impossible."""
         new = self._new(data)
-        floors = (LOG_TINY, 2 * LOG_TINY) if self.estimate == "ml" else (LOG_TINY,)
+        floors = (LOG_TINY, LOG_TINY + 8) if self.estimate == "ml" else (LOG_TINY,)
         values = [
             np.concatenate([log_sum_rows(each) for each in self._joints(new, 1.0, None, floor)])
             for floor in floors
         ]
-        return np.where(values[0] - values[-1] > 1, -np.inf, values[0] + self.model.family.row_constants(new))
+        return np.where(
+            values[-1] - values[0] > 1, -np.inf, values[0] + self.model.family.log_base_measure(new)
+        )
 
-    def _salience(self) -> Array:
-        return self.model.family.salience(self.components)
+    def _expectations(self, data: Dataset | None, rows: Array) -> Any:
+        chosen = (self.data if data is None else data).take(rows)
+        return self.model.family.expectations(self.components, chosen, self._shares(chosen, False))
 
     @property
     def n_clusters(self) -> int:
@@ -115,7 +115,7 @@ class EMFit(MixtureResult):
         """Free parameters. Under stick-breaking only occupied components count."""
         prior = self.model.prior
         k = self.n_clusters if prior.is_ordered else len(self.weights)
-        return k * self.model.family.n_parameters(self.data.width) + (k - 1) * prior.free_weights
+        return self.model.family.n_parameters(k, self.data.width) + (k - 1) * prior.free_weights
 
     @property
     def aic(self) -> float:
@@ -126,18 +126,45 @@ class EMFit(MixtureResult):
         return self.n_parameters * math.log(self.n) - 2 * self.log_likelihood
 
     @property
+    def adjusted_bic(self) -> float:
+        """BIC with (n + 2) / 24 in place of n (Sclove 1987)."""
+        return self.n_parameters * math.log((self.n + 2) / 24) - 2 * self.log_likelihood
+
+    @functools.cached_property
+    def entropy(self) -> float:
+        """How clearly the rows are classified, from 0 to 1, as latent class papers report it.
+
+        It is 1 less the mean entropy of a row's responsibilities over log K, and 1 for one component.
+        For sharded rows it comes from the sample of them that the result holds.
+        """
+        k = self.n_clusters if self.model.prior.is_ordered else len(self.weights)
+        joints = self._joints(self.data, self.model.family.power)
+        total = sum(special.entr(np.exp(joint - log_sum_rows(joint)[:, None])).sum() for joint in joints)
+        return float(max(1 - total / (len(self.data) * math.log(k)), 0)) if k > 1 else 1.0
+
+    @property
     def icl(self) -> float:
         """BIC with the likelihood of the rows and their most probable labels (Biernacki et al. 2000)."""
         return self.n_parameters * math.log(self.n) - 2 * self.complete_log_likelihood
 
     @functools.cached_property
+    def _formulas(self) -> Any:
+        return self.model.family.formulas(self.model.family.survey(self.data))
+
+    @property
+    def _has_laplace(self) -> bool:
+        return self.estimate == "map" and hasattr(self._formulas, "log_curvature")
+
+    @functools.cached_property
     def laplace(self) -> float:
         """For overdispersed components: minus the log evidence, as Holmes, Harris & Quince approximate it."""
-        family = self.model.family
-        if not isinstance(family, OverdispersedMultinomial) or self.estimate != "map":
+        if not self._has_laplace:
             raise InputError("the Laplace evidence is for a MAP fit of OverdispersedMultinomial")
-        shares = self._shares(self._whole_data(), False)
-        log_determinant = family.laplace_log_determinant(self.data, self.components, shares)
+        formulas, shares = self._formulas, self._shares(self._whole_data(), False)
+        parameters = formulas.parameters(self.components, len(self.weights), LOG_TINY)
+        log_determinant = formulas.log_curvature(
+            self.model.family.power * formulas.design(self.data).sums(shares), parameters
+        )
         prior, sizes = self.model.prior, shares.sum(axis=0)
         if np.all(getattr(prior, "weight_concentration", None) == 0):  # on the simplex, as theirs is
             log_determinant += np.log(self.n**2 / np.maximum(sizes[1:], 1.0)).sum()
@@ -163,9 +190,7 @@ class EMFit(MixtureResult):
         return notes
 
     def summary(self) -> Summary:
-        has_laplace = (
-            not self.model.family.is_conjugate and self.estimate == "map" and len(self.data) == self.n
-        )
+        has_laplace = self._has_laplace and len(self.data) == self.n
         facts = {
             "model": repr(self.model),
             "data": self._data_fact(),
@@ -177,11 +202,13 @@ class EMFit(MixtureResult):
             "objective": float(self.objective[-1]),
             "AIC": self.aic,
             "BIC": self.bic,
+            "adjusted BIC": self.adjusted_bic,
             "ICL": self.icl,
+            "entropy": self.entropy,
             **({"Laplace": self.laplace} if has_laplace else {}),
             **agreement(self.data.labels, self.labels),
         }
         sizes = np.bincount(self.labels, minlength=len(self.weights))
-        table = pd.DataFrame({"size": sizes, "weight": self.weights, **self._described(self.components)})
+        table = pd.DataFrame({"size": sizes, "weight": self.weights}).rename_axis("cluster")
         title = f"{'MAP' if self.estimate == 'map' else 'Maximum-likelihood'} fit by {self.assignments} EM"
-        return Summary(title, facts, self.notes, {"Clusters": table.rename_axis("cluster")})
+        return Summary(title, facts, self.notes, self._cluster_tables(table))

@@ -24,7 +24,7 @@ def load_even_if_empty(path: str | os.PathLike[str]) -> Any:
 def load(path: str | os.PathLike[str]) -> Any:
     """The result that `save`, or a checkpoint, wrote. It predicts and extends as the original would."""
     result = load_even_if_empty(path)
-    if isinstance(result, Sampled) and result.run.drawn <= result.run.discarded:
+    if isinstance(result, Sampled) and not result.run.has_draws:
         raise InputError(
             f"{path} is a checkpoint from warm-up, with no draws; repeat the call that made it to resume"
         )

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import with_entries
+from bayesmix.families.words import with_entries
+from bayesmix.inference.prediction import ComponentDraws, Draw, Predictor, for_each
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import arviz_adapter
-from bayesmix.results.predictive import ComponentDraws, Draw, Predictor, for_each
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 
@@ -18,14 +18,15 @@ from bayesmix.support.checks import InputError
 def replicates(
     model: Mixture, data: Dataset, draws: list[Draw], measure: Callable[[Dataset, Array], Any]
 ) -> list[Any]:
-    """For each draw, `measure` of replicated data, which has the draw's labels, and its components' means."""
+    """For each draw, `measure` of replicated data, which has the draw's labels, and its components."""
     family, source = model.family, ComponentDraws(model, data)
 
     def measured(draw: Draw, rng: np.random.Generator) -> Any:
         occupied, labels = np.unique(draw.labels, return_inverse=True)
         components = source.given(draw._replace(labels=labels), len(occupied), rng)
-        values = family.draw_rows(components, labels, family.lengths(data), rng)
-        return measure(data.replace(values=values, labels=labels), family.means(components))
+        values = family.draw_rows(components, labels, data, rng)
+        values = np.where(data.missing, np.nan, values) if data.n_missing else values
+        return measure(data.replace(values=values, labels=labels), components)
 
     return for_each(measured, draws)
 
@@ -36,8 +37,8 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
     Scatter is each row's squared distance from its expected counts, over its length.
     """
     lengths = model.family.lengths(data)
-    if lengths is None:
-        raise InputError("the dispersion check is for counts; a Gaussian fits its own spread")
+    if lengths is None or data.n_missing:
+        raise InputError("the dispersion check is for complete counts with a given total or trials")
 
     def scatter(rows: Dataset, labels: Array, means: Array) -> float:
         counts = rows.counts
@@ -46,8 +47,8 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
         squares = with_entries(counts, counts.data * (counts.data - 2 * expected)).sum(axis=1)
         return float(np.sum(squares / np.maximum(lengths, 1) + lengths * (means**2).sum(axis=1)[labels]))
 
-    def both(copy: Dataset, means: Array) -> list[float]:
-        return [scatter(rows, copy.labels, means) for rows in (data, copy)]
+    def both(copy: Dataset, components: Any) -> list[float]:
+        return [scatter(rows, copy.labels, model.family.means(components)) for rows in (data, copy)]
 
     pairs = np.array(replicates(model, data, draws, both))
     observed, replicated = pairs.mean(axis=0)
@@ -60,7 +61,7 @@ def dispersion(model: Mixture, data: Dataset, draws: list[Draw]) -> pd.Series:
 
 def pointwise_group(predictor: Predictor, data: Dataset, numbers: Array) -> dict[str, Any]:
     """ArviZ's log_likelihood, from the draws `numbers` of one chain after another."""
-    if predictor.model.family.likelihood_power != 1:
+    if predictor.model.family.power != 1:
         raise InputError("leave-one-out by importance sampling needs power=1; score held-out rows instead")
     values = arviz_adapter.without_ties(predictor.log_densities()).reshape(-1, len(numbers), len(data))
     return {"log_likelihood": arviz_adapter.group({"rows": values}, numbers, {}, row=data.rows)}

@@ -3,25 +3,20 @@
 import dataclasses
 import functools
 import os
-import warnings
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bayesmix.inference.chains.chain import Sampler
-from bayesmix.inference.chains.driver import Run, drive
+from bayesmix.inference.chains.driver import drive
+from bayesmix.inference.chains.run import Run
 from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.results import arviz_adapter
 from bayesmix.results.base import Result
-from bayesmix.support import progress as progress_bars
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import ConvergenceWarning, whole
-from bayesmix.support.compiler.jit import clock
-from bayesmix.support.files import warning_if_unwritten
+from bayesmix.support.checks import whole
 from bayesmix.support.threads import limited_to
-
-CHECKPOINT_SECONDS = 20.0
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -32,13 +27,6 @@ class Sampled(Result):
     def _sampler(self) -> Sampler:
         raise NotImplementedError
 
-    def _traced(self) -> list[str]:
-        """The quantities that the verdict rests on."""
-        raise NotImplementedError
-
-    def _judge(self) -> Verdict:
-        raise NotImplementedError
-
     @property
     def interrupted(self) -> bool:
         return not self.run.is_finished
@@ -46,12 +34,11 @@ class Sampled(Result):
     @property
     def draws(self) -> dict[str, Array]:
         """Chains x draws of each traced quantity."""
-        traces = self.run.traces()
-        return {name: traces[name].astype(int if name == "n_clusters" else float) for name in self._traced()}
+        return self.run.traces()
 
-    @functools.cached_property
+    @property
     def verdict(self) -> Verdict:
-        return self._judge()
+        return self.run.verdict()
 
     @property
     def converged(self) -> bool:
@@ -68,72 +55,18 @@ class Sampled(Result):
 
         Without `draws`, finish an interrupted run, or go on until converged with another budget.
         """
-        run, sampler = self.run, self._sampler()
-        threads = self.threads if threads is None else whole("threads", threads)
-        if draws is not None:
-            run.check_room(run.drawn + whole("draws", draws))
-            run.draws, run.is_draws_stated = run.drawn + draws, True
-        elif run.is_finished:
-            run.is_draws_stated = False
-            run.budget = 2 * max(run.budget, *(each.work for each in run.chains))
-        run.is_finished = False
-        self._advance(sampler, threads, progress)
-        return self
-
-    def _advance(
-        self,
-        sampler: Sampler,
-        threads: int | None,
-        progress: bool | None,
-        client: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
-    ) -> None:
-        run, saved = self.run, clock()
-        run.check_room(run.draws)
-        began = saved - self.seconds
-
-        def save_if_due(seconds: float = CHECKPOINT_SECONDS) -> None:
-            nonlocal saved
-            self.seconds = clock() - began
-            if checkpoint is not None and clock() - saved >= seconds:
-                with warning_if_unwritten("the run goes on without it"):
-                    self.save(checkpoint, overwrite=True)
-                saved = clock()
-
-        def is_converged() -> bool:
-            self._forget()
-            return self.converged
-
-        try:
-            with progress_bars.reporting("sweeps", progress) as report, limited_to(threads):
-                drive(sampler, run, is_converged, report, client, save_if_due)
-        except KeyboardInterrupt:
-            if run.drawn <= run.discarded:
-                raise
-            warnings.warn(
-                f"interrupted; the {run.drawn:,} draws a chain so far are kept", ConvergenceWarning, 4
-            )
-        finally:
-            save_if_due(0.0)
-        if self.__dict__.get("_judged_at") != (run.discarded, run.drawn):
-            self._forget()
-        if not self.converged:
-            warnings.warn(f"{self.verdict.sentence} extend() samples on.", ConvergenceWarning, 4)
-
-    def _forget(self) -> None:
-        """Drop what was worked out from fewer draws."""
-        for name in list(self.__dict__):
-            if isinstance(getattr(type(self), name, None), functools.cached_property):
-                del self.__dict__[name]
-        self._judged_at = self.run.discarded, self.run.drawn
+        with limited_to(self.threads if threads is None else threads):
+            sampler = self._sampler()
+            self.run.lengthen(None if draws is None else whole("draws", draws))
+            return run_on(self, sampler, progress)
 
     def _run_fact(self) -> str:
         run = self.run
         kept = f"{len(run.chains)} chains x {run.drawn - run.discarded:,} draws"
         return f"{kept} after {run.warmup + run.discarded:,} of warm-up{', interrupted' * self.interrupted}"
 
-    def _arviz_groups(self, at: Array = None) -> dict[str, Any]:
-        if self.run.drawn <= self.run.discarded:
+    def _arviz_groups(self, at: Array | None = None) -> dict[str, Any]:
+        if not self.run.has_draws:
             return {}
         draws = self.draws
         at = np.arange(draws["lp"].shape[1]) if at is None else at
@@ -145,3 +78,27 @@ class Sampled(Result):
         }
         statistics = arviz_adapter.group({"lp": draws.pop("lp")}, at, attributes)
         return {"posterior": arviz_adapter.group(draws, at, attributes), "sample_stats": statistics}
+
+
+Drawn = TypeVar("Drawn", bound=Sampled)
+
+
+def run_on(
+    result: Drawn,
+    sampler: Sampler,
+    progress: bool | None,
+    client: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Drawn:
+    """Have the driver advance a result's run, and drop what the result had worked out from fewer draws."""
+
+    def save(seconds: float) -> None:
+        dataclasses.replace(result, seconds=result.seconds + seconds).save(checkpoint or "", overwrite=True)
+
+    try:
+        result.seconds += drive(sampler, result.run, progress, client, None if checkpoint is None else save)
+    finally:
+        for name in list(vars(result)):
+            if isinstance(getattr(type(result), name, None), functools.cached_property):
+                del vars(result)[name]
+    return result

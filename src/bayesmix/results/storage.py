@@ -18,14 +18,14 @@ from scipy import sparse
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.inference.chains.chain import Chain, Position
-from bayesmix.inference.chains.driver import Run
+from bayesmix.inference.chains.run import Run
+from bayesmix.results.migration import from_format_1
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
 from bayesmix.support.declared import Declared, from_plain, saved_fields, to_plain
 from bayesmix.support.files import replacing
 
-FORMAT_VERSION = 1
-_RECORDS = {kind.__name__: kind for kind in (Dataset, Run, Chain, Position)}
+FORMAT_VERSION = 2
 _PACKAGES = ("bayesmix", "numpy", "scipy", "numba", "jax", "numpyro", "arviz", "scikit-learn")
 
 
@@ -40,10 +40,14 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     """A value as JSON. Its numeric arrays go to `arrays`, and leave their names behind."""
     if isinstance(value, Declared):
         return {"declared": to_plain(value)}
-    if type(value).__name__ in _RECORDS:
+    if isinstance(value, Dataset | Run | Chain | Position):
         return {"record": [type(value).__name__, _pack(saved_fields(value), arrays)]}
     if sparse.issparse(value):
         return {"csr": _pack([value.data, value.indices, value.indptr, value.shape], arrays)}
+    if isinstance(value, pd.DataFrame):
+        return {"frame": _pack([value.to_numpy(), value.index, value.columns], arrays)}
+    if isinstance(value, pd.MultiIndex):
+        return {"multi": _pack([list(value.levels), list(value.codes), list(value.names)], arrays)}
     if isinstance(value, pd.RangeIndex):
         return {"range": [value.start, value.stop, value.step, value.name]}
     if isinstance(value, pd.Index):
@@ -67,6 +71,8 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
             return {"items": [items, value.shape, "O" if value.dtype.kind in "OMm" else value.dtype.str]}
         arrays[name := f"array{len(arrays)}"] = value
         return {"array": name}
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        return {"pairs": _pack(list(value.items()), arrays)}
     if isinstance(value, dict):
         return {"dict": {name: _pack(each, arrays) for name, each in value.items()}}
     if isinstance(value, list | tuple):
@@ -82,7 +88,15 @@ def _unpack(packed: Any, arrays: dict[str, Array]) -> Any:
         case "declared":
             return from_plain(content)
         case "record":
-            return _RECORDS[content[0]](**_unpack(content[1], arrays))
+            fields = _unpack(content[1], arrays)
+            return Dataset(**fields) if content[0] == "Dataset" else fields
+        case "frame":
+            return pd.DataFrame(*_unpack(content, arrays))
+        case "multi":
+            levels, codes, names = _unpack(content, arrays)
+            return pd.MultiIndex(levels, codes, names=names)
+        case "pairs":
+            return dict(_unpack(content, arrays))
         case "csr":
             *parts, shape = _unpack(content, arrays)
             return sparse.csr_array(tuple(parts), shape)
@@ -152,7 +166,7 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
                     file.attrs.get(f"bayesmix_{name}") for name in ("format", "result", "sha256")
                 )
                 version = None if version is None else int(np.squeeze(version))
-                group = file["bayesmix"] if version == FORMAT_VERSION else {}
+                group = file["bayesmix"] if version in range(1, FORMAT_VERSION + 1) else {}
                 arrays = {name: group[name][()] for name in group if "_" not in name}
         except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
             raise InputError(
@@ -166,7 +180,13 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
         )
     if _checksum(arrays) != _text(checksum):
         raise InputError(f"{path} is damaged: its contents do not match their checksum")
-    return _text(kind), _unpack(json.loads(arrays["json"].tobytes()), arrays)
+    fields = _unpack(json.loads(arrays["json"].tobytes()), arrays)
+    if version == 1:
+        from_format_1(fields)
+    if run := fields.get("run"):
+        chains = [Chain(**each | {"position": Position(**each["position"])}) for each in run["chains"]]
+        fields["run"] = Run(**run | {"chains": chains})
+    return _text(kind), fields
 
 
 def _text(attribute: Any) -> str:

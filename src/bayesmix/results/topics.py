@@ -9,9 +9,9 @@ import pandas as pd
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.data.matching import match_features
-from bayesmix.families.base import with_entries
+from bayesmix.families.reporting import Named
+from bayesmix.families.words import with_entries
 from bayesmix.inference.chains.chain import Sampler
-from bayesmix.inference.chains.verdict import Verdict
 from bayesmix.results import arviz_adapter
 from bayesmix.results.base import Result, agreement, on_own_threads
 from bayesmix.results.sampled import Sampled
@@ -21,8 +21,6 @@ from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.threads import thread_count
 from bayesmix.topics import plsa
 from bayesmix.topics.lda import LDASampler, tokens_of
-
-_COMPARED_TOKENS = 20_000
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -66,8 +64,8 @@ class TopicResult(Result):
         """Clusters of words: the topic that each most probably comes from."""
         return (self.topic_words * self.weights[:, None]).argmax(axis=0)
 
-    def _salience(self) -> Array:
-        return self.topic_words
+    def _salience(self) -> Named:
+        return Named(self.topic_words, self.data.columns)
 
     def _new(self, data: Any) -> Dataset:
         return match_features(data, self.data, takes_text=True)
@@ -141,13 +139,6 @@ class LDAPosterior(Sampled, TopicResult):
 
     def _sampler(self) -> Sampler:
         return LDASampler(self.data.counts, self.k, self.alpha, self.concentration)
-
-    def _traced(self) -> list[str]:
-        return ["lp", "entropy"]
-
-    def _judge(self) -> Verdict:
-        tokens = spread_out(len(self.run.chains[0].position.labels), _COMPARED_TOKENS)
-        return self.run.verdict(self._traced(), self.assignments[..., tokens])
 
     @functools.cached_property
     def assignments(self) -> Array:

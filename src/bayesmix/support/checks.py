@@ -97,5 +97,5 @@ def fits_in_memory(size: float, what: str, remedy: str) -> None:
 
 def _shown(value: Any) -> str:
     if hasattr(value, "log_prob"):
-        return "a distribution: only alpha and the multinomial's concentration can be learned"
+        return "a distribution: this hyperparameter cannot be learned"
     return " ".join(repr(value).split())[:60]

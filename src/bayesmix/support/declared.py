@@ -34,6 +34,7 @@ class Declared:
     _kinds: ClassVar[dict[str, type["Declared"]]] = {}
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         Declared._kinds[cls.__name__] = cls
 
     @staticmethod
@@ -105,8 +106,9 @@ def parse(text: str, short_names: dict[str, str]) -> Any:
         """Within a prior's arguments a name is NumPyro's first, since both have a Binomial and a Poisson."""
         if isinstance(node, ast.Dict):
             return {
-                ast.literal_eval(key): build(each) for key, each in zip(node.keys, node.values, strict=True)
-            }  # type: ignore[arg-type]
+                ast.literal_eval(key or node): build(each)
+                for key, each in zip(node.keys, node.values, strict=True)
+            }
         if isinstance(node, ast.Name):
             node = ast.Call(node, [], [])
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):

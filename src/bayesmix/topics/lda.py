@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from bayesmix.inference.chains.chain import TRACED, Batch, Position
+from bayesmix.inference.chains.chain import Batch, Position
 from bayesmix.support.arrays import Array, pad
 from bayesmix.support.checks import fits_in_memory
 from bayesmix.support.compiler import lanes
@@ -113,8 +113,8 @@ class LDASampler:
         self.word_terms = _terms(concentration, counts.sum(axis=0).max())
         self.constant = -float(np.sum(special.gammaln(k * alpha + lengths) - math.lgamma(k * alpha)))
 
-    def start(self, labels: Array, alpha: float, rng: Generator) -> Position:
-        return Position.of(labels, alpha, np.zeros((0, 0)), np.zeros(0), rng)
+    def start(self, labels: Array, rng: Generator) -> Position:
+        return Position.of(labels, {}, [], np.zeros(0), rng)
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         slots, topics, rng = lanes.padded(self.k), position.labels.copy(), position.generator()
@@ -125,7 +125,7 @@ class LDASampler:
             totals = lanes.copy(by_word.sum(axis=0))
         scratch = (lanes.zeros(slots), *(lanes.zeros(slots + 2 * WIDTH, np.float32) for _ in range(3)))
         counts = _Counts(*self.fixed, topics, by_word, totals, *scratch)
-        trace = np.full((len(kept), len(TRACED)), math.nan)
+        trace = {name: np.zeros(len(kept)) for name in ("lp", "entropy")}
         partitions = []
         prior_total = self.concentration * self.width
         for draw in range(-warmup, len(kept)):
@@ -136,11 +136,11 @@ class LDASampler:
                 log_joint += self.word_terms[by_word].sum() - np.sum(
                     special.gammaln(prior_total + sizes) - math.lgamma(prior_total)
                 )
-                trace[draw, :3] = len(sizes), log_joint, special.entr(sizes / len(topics)).sum()
+                trace["lp"][draw], trace["entropy"][draw] = log_joint, special.entr(sizes / len(topics)).sum()
                 partitions += [topics.copy()] if kept[draw] else []
         work = (warmup + len(kept)) * (1e4 + len(topics) * (12 + slots / 5))
         stored = np.array(partitions, np.int32).reshape(-1, len(topics))
-        reached = self.start(topics, position.alpha, rng)
+        reached = self.start(topics, rng)
         self.live[chain] = reached.rng, by_word, totals
         return Batch(reached, trace, stored, work)
 

@@ -1,47 +1,64 @@
 """Coins: each column of a cluster has its own chance of success, with a Beta prior."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
-from scipy.special import gammaln
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import Family, component_table, with_entries
+from bayesmix.families.base import Family, Seeding, Survey, component_table, observe_cells, simulated_lengths
 from bayesmix.families.binomial import clusters
-from bayesmix.families.binomial.algebra import CoinAlgebra
+from bayesmix.families.conjugate import ColumnFamily, log, log_gamma
+from bayesmix.families.dirichlet import probabilities
+from bayesmix.families.kernel import Kernel
+from bayesmix.families.reporting import Named
+from bayesmix.families.words import with_entries
+from bayesmix.priors.hyperprior import fixed_or_learned, quantile
 from bayesmix.support import checks
-from bayesmix.support.arrays import LOG_TINY, Array, floored_log
+from bayesmix.support.arrays import Array, floored_log, log_gamma_draws
 from bayesmix.support.checks import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Binomial(Family):
-    """Each value counts successes.
+class Binomial(ColumnFamily):
+    """Each cell counts successes. `components` are the chances of success.
 
-    trials: of every row. Unset, it is the `Dataset`'s own `trials`, or 1 for data of zeros and ones.
-    a, b: the Beta prior of each chance.
+    Parameters
+    ----------
+    trials : int, optional
+        The trials of every row. Unset, they are the `Dataset`'s own `trials`, or 1 for zeros and ones.
+    a, b : float or NumPyro distribution
+        The Beta prior of each chance.
+    power : float
+        Raises each row's likelihood to this power.
+
+    Examples
+    --------
+    >>> model = bm.Mixture(bm.Binomial(trials=10), bm.Finite(1))
+    >>> bm.fit_em(model, [4, 9, 8, 3], estimate="ml").components.round(2).tolist()
+    [[0.6]]
     """
 
     trials: int | None = None
-    a: float = 1.0
-    b: float = 1.0
+    a: Any = 1.0
+    b: Any = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.trials is not None and np.ndim(self.trials):
             raise InputError(
                 "trials that differ by row travel with the data: pass Dataset(values, trials=...)"
             )
-        self._set(a=checks.positive("a", self.a), b=checks.positive("b", self.b))
+        self._set(a=fixed_or_learned("a", self.a), b=fixed_or_learned("b", self.b))
         if self.trials is not None:
             self._set(trials=checks.whole("trials", self.trials))
 
     def check(self, data: Dataset) -> Dataset:
+        data = data.numbers()
+        data.refuse_unless_whole()
         if data.trials is None:
-            if self.trials is None and data.counts.max() > 1:
+            if self.trials is None and (data.entries > 1).any():
                 raise InputError(
                     "Binomial needs the number of trials: state trials=, or pass Dataset(trials=...)"
                 )
@@ -54,85 +71,111 @@ class Binomial(Family):
                 raise InputError(
                     f"the data has its own trials, which are not all {self.trials}; leave trials unset"
                 )
-        data = data.replace(values=data.counts, trials=trials.astype(np.int64))
-        data.refuse(data.entries > _by_entry(data), "there are more successes than trials")
+        data = data.replace(
+            values=data.values if data.n_missing else data.counts, trials=trials.astype(np.int64)
+        )
+        data.refuse(data.entries > _trials_by_entry(data), "there are more successes than trials")
         return data
+
+    # The statistics are the successes and the trials, which keeps sparse rows sparse.
+    # Parameters are the logs of the chances of success and of failure.
+
+    def statistics(self, data: Dataset) -> tuple[Any, ...]:
+        return data.values, data.trials[:, None]
+
+    def prior(self) -> tuple[Any, ...]:
+        return self.a, self.a + self.b
+
+    @staticmethod
+    def log_normaliser(posterior: Any) -> Any:
+        return log_gamma(posterior[0]) + log_gamma(posterior[1] - posterior[0]) - log_gamma(posterior[1])
+
+    def natural_parameters(self, parameters: Array) -> Any:
+        return parameters[0] - parameters[1], parameters[1]
+
+    def mode(self, posterior: Array) -> Array:
+        return log(_outcomes(posterior) / _outcomes(posterior).sum(axis=0))
+
+    def draw(self, posterior: Array, rng: Generator) -> Array:
+        logs = log_gamma_draws(np.maximum(_outcomes(posterior), 1e-300), rng)
+        return np.maximum(logs - np.logaddexp(*logs), -1e5)
+
+    def log_base(self, cells: Array, trials: Any = 1) -> Any:
+        return log_gamma(trials + 1) - log_gamma(cells + 1) - log_gamma(trials - cells + 1)
+
+    def log_base_measure(self, data: Dataset) -> Array:
+        terms = np.nan_to_num(self.log_base(data.entries, _trials_by_entry(data)))
+        return (with_entries(data.values, terms) if data.is_sparse else terms.reshape(data.shape)).sum(axis=1)
+
+    def tuned_kernel(self, data: Dataset) -> Kernel | None:
+        is_plain = self.power == 1 and not data.n_missing
+        return clusters.kernel(data, quantile(self.a), quantile(self.b)) if is_plain else None
+
+    def seeding(self, data: Dataset) -> Seeding:
+        shares = data.entries / np.maximum(_trials_by_entry(data), 1)
+        if data.is_sparse:
+            return Seeding(with_entries(data.values, shares))
+        known = np.ma.masked_invalid(shares.reshape(data.shape))
+        return Seeding((known - known.mean(axis=0)).filled(0.0))
+
+    def components(self, parameters: Array, survey: Survey) -> Array:
+        return probabilities(parameters[0]).T
+
+    def parameters(self, components: Any, k: int, survey: Survey, floor: float) -> Array:
+        chances = component_table(components, k, survey.width, most=1.0)
+        return floored_log(np.stack([chances, 1 - chances]), floor)
+
+    def named(self, components: Any, data: Dataset) -> dict[str, Named]:
+        return {"probability": Named(components, data.columns)}
+
+    def salience(self, components: Any, data: Dataset) -> Named:
+        return Named(components, data.columns)
 
     def lengths(self, data: Dataset) -> Array:
         return data.trials
 
-    def row_constants(self, data: Dataset) -> Array:
-        trials, successes = _by_entry(data), data.counts.data
-        terms = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
-        return with_entries(data.counts, terms).sum(axis=1)
+    def template(self, n: int, width: int | None, length: Any, rng: Generator) -> Dataset:
+        trials = simulated_lengths((self.trials or 1) if length is None else length, n, rng)
+        return super().template(n, width, None, rng).replace(trials=trials)
 
-    def n_parameters(self, width: int) -> int:
-        return width
+    def draw_cells(self, parameters: Array, rng: Generator, trials: Any = 1) -> Array:
+        return np.asarray(rng.binomial(trials, parameters))
 
-    def geometry(self, data: Dataset) -> Any:
-        return with_entries(data.counts, data.counts.data / _by_entry(data))
+    def draw_rows(self, components: Array, labels: Array, template: Dataset, rng: Generator) -> Array:
+        return self.draw_cells(components[labels], rng, template.trials[:, None])
 
-    def scan_order(self, data: Dataset) -> Array:
-        return np.argsort(data.trials, kind="stable")  # rows with equal trials share `all_failing`
-
-    def costs(self, data: Dataset) -> tuple[float, float, float]:
-        entries = data.counts.nnz / len(data)
-        repeated = np.count_nonzero(data.counts.data > 1) / len(data)
-        a_group = 2 * entries + 30 * repeated  # of eight clusters
-        a_column = 0.2 if data.trials.max() == 1 else 2.0
-        return 2 + a_group / 8, 100 + a_group + 2 * entries + a_column * data.width, 16.0 * data.width
-
-    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
-        return clusters.factory(data, self.a, self.b)
-
-    def algebra(self, width: int, survey: Array) -> CoinAlgebra:
-        return CoinAlgebra(self.a, self.b, width)
-
-    def encode(self, data: Dataset, survey: Array) -> Any:
-        return sparse.hstack([sparse.csr_array(data.trials[:, None]), data.counts], "csr", float)
-
-    def components(self, parameters: Array, width: int) -> Array:
-        return np.where(parameters[0] > LOG_TINY, np.exp(parameters[0]), 0.0).T
-
-    def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
-        chances = component_table(components, k, width, 1.0)
-        return floored_log(np.stack([chances, 1 - chances]), floor)
-
-    def stated_width(self) -> int:
-        return 1
-
-    def simulated_lengths(self, length: Any, n: int, rng: Generator) -> Array:
-        return super().simulated_lengths((self.trials or 1) if length is None else length, n, rng)
-
-    def dataset(self, values: Any, lengths: Array) -> Dataset:
-        return Dataset(values, trials=lengths)
-
-    def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Array:
-        return rng.binomial(lengths[:, None], components[labels])
-
-    def sites(self, k: int, width: int) -> Any:
-        import numpyro
-
-        with numpyro.plate("component", k):
-            return numpyro.sample(
-                "components", numpyro.distributions.Beta(self.a, self.b).expand([width]).to_event(1)
-            )
-
-    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
-        from numpyro import distributions
-
-        return distributions.Binomial(lengths[:, None], sampled[labels]).to_event(1)
+    @staticmethod
+    def distributions() -> tuple[str, str]:
+        return "Beta", "Binomial"
 
     @classmethod
-    def from_program(cls, program: Any) -> Family | None:
-        rows = program.observes("Binomial", "Bernoulli")
-        site = rows and program.claim("components", "Beta", program.table)
+    def _prior_arguments(cls) -> dict[str, str]:
+        return {"a": "concentration1", "b": "concentration0"}
+
+    def observe(self, sampled: Any, labels: Any, data: Dataset, is_observed: bool) -> None:
+        from numpyro import distributions
+
+        observe_cells(
+            "rows", distributions.Binomial(data.trials[:, None], sampled[labels]), data.dense(), is_observed
+        )
+
+    @classmethod
+    def from_program(cls, reading: Any) -> Family | None:
+        rows = reading.observes("Binomial", "Bernoulli")
+        site = rows and reading.claim("components", "Beta", reading.table)
         if not site:
             return None
         trials = np.ravel(rows.read("total_count")) if rows.kind == "Binomial" else np.ones(1)
-        stated = int(trials[0]) if program.data.trials is None else None
-        return cls(stated, site.read("concentration1").flat[0], site.read("concentration0").flat[0])
+        a, b = (
+            reading.hyperparameter(name, site.read(to).flat[:1])
+            for name, to in cls._prior_arguments().items()
+        )
+        return cls(int(trials[0]) if reading.data.trials is None else None, a, b, power=reading.power)
 
 
-def _by_entry(data: Dataset) -> Array:
-    return np.repeat(data.trials, np.diff(data.counts.indptr))
+def _outcomes(posterior: Array) -> Array:
+    return np.stack([posterior[0], np.maximum(posterior[1] - posterior[0], 0)])
+
+
+def _trials_by_entry(data: Dataset) -> Array:
+    return np.repeat(data.trials, np.diff(data.values.indptr) if data.is_sparse else data.width)

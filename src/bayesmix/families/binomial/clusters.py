@@ -1,17 +1,17 @@
-"""The binomial's operations for the collapsed sampler.
+"""The binomial's tuned kernel.
 
 A row's score starts from that of a row without a success, so its cost follows its non-zeros.
 Single successes and trials, as in a table of zeros and ones, need products in place of log-gammas.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaln
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families import kernel
+from bayesmix.families import kernel as operations
+from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.gamma import log_gamma
@@ -19,7 +19,7 @@ from bayesmix.support.compiler.jit import compiled, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
 
-class _Coins(NamedTuple):
+class Coins(NamedTuple):
     starts: Array
     columns: Array
     counts: Array
@@ -28,6 +28,7 @@ class _Coins(NamedTuple):
     b: float
     log_beta: float
     most_factors: int  # that a product can take and stay within a double's range
+    learned: Array
     sampled: Array
     by_slot: Array  # successes, slots x columns
     by_column: Array  # the same, transposed
@@ -36,20 +37,35 @@ class _Coins(NamedTuple):
     cached_trials: Array  # the trials for which that holds
 
 
-def factory(data: Dataset, a: float, b: float) -> Callable[[int], _Coins]:
+def kernel(data: Dataset, a: float, b: float) -> Kernel:
     counts = data.counts
     rows = (counts.indptr, counts.indices, counts.data.astype(float), data.trials.astype(float))
     span = np.log10((a + b + 2.0 * data.trials.sum() + 1) / min(a, b, 1))
     fixed = (*rows, a, b, float(betaln(a, b)), max(int(290 / max(span, 1)), 1))
-    return lambda capacity: _Coins(
-        *fixed,
-        sampled=lanes.zeros((1, 1)),
-        by_slot=lanes.zeros((capacity, lanes.padded(data.width))),
-        by_column=lanes.zeros((data.width, capacity)),
-        tosses=lanes.zeros(capacity),
-        all_failing=lanes.zeros((2, capacity)),
-        cached_trials=lanes.full((2, capacity), -1.0),
+
+    def make(capacity: int) -> Coins:
+        return Coins(
+            *fixed,
+            learned=lanes.zeros(0),
+            sampled=lanes.zeros((0, 0)),
+            by_slot=lanes.zeros((capacity, lanes.padded(data.width))),
+            by_column=lanes.zeros((data.width, capacity)),
+            tosses=lanes.zeros(capacity),
+            all_failing=lanes.zeros((2, capacity)),
+            cached_trials=lanes.full((2, capacity), -1.0),
+        )
+
+    entries, repeated = counts.nnz / len(data), np.count_nonzero(counts.data > 1) / len(data)
+    eight_scores = 2 * entries + 30 * repeated
+    all_failing = (0.2 if data.trials.max() == 1 else 2.0) * data.width
+    costs = Costs(
+        score=2 + eight_scores / WIDTH,
+        place=100 + eight_scores + 2 * entries + all_failing,
+        bytes=16.0 * data.width,
     )
+    return Kernel(
+        make, costs, np.argsort(data.trials, kind="stable")
+    )  # rows of equal trials share `all_failing`
 
 
 @compiled
@@ -66,7 +82,7 @@ def _factor(prior: float, top: Any) -> Any:
 
 
 @compiled
-def _all_failing(s: _Coins, slot: int, tosses: float, trials: float) -> float:
+def _all_failing(s: Coins, slot: int, tosses: float, trials: float) -> float:
     """`tosses` include the row's. Where the row has a success, `_score` undoes the column's term."""
     width, sums, product, factors = len(s.by_column), lanes.splat(0.0), lanes.splat(1.0), 0
     for low in range(0, width, WIDTH):
@@ -81,8 +97,8 @@ def _all_failing(s: _Coins, slot: int, tosses: float, trials: float) -> float:
     return lanes.total(sums + lanes.log(product)) - width * both
 
 
-@kernel.score.register(_Coins)
-def _score(s: _Coins, row: int, own: int, low: int, high: int, out: Array) -> None:
+@operations.score.register(Coins)
+def _score(s: Coins, row: int, own: int, low: int, high: int, out: Array) -> None:
     trials, capacity = s.trials[row], len(s.tosses)
     for slot in range(low, high):
         way = np.int64(slot == own)
@@ -107,8 +123,8 @@ def _score(s: _Coins, row: int, own: int, low: int, high: int, out: Array) -> No
         lanes.store(out, at, sums + lanes.log(product))
 
 
-@kernel.move.register(_Coins)
-def _move(s: _Coins, row: int, slot: int, sign: int) -> None:
+@operations.move.register(Coins)
+def _move(s: Coins, row: int, slot: int, sign: int) -> None:
     s.tosses[slot] += sign * s.trials[row]
     s.cached_trials[0, slot] = s.cached_trials[1, slot] = -1.0
     for entry in range(np.uint64(s.starts[row]), np.uint64(s.starts[row + 1])):
@@ -117,8 +133,8 @@ def _move(s: _Coins, row: int, slot: int, sign: int) -> None:
         s.by_column[column, place] = s.by_slot[place, column]
 
 
-@kernel.clear.register(_Coins)
-def _clear(s: _Coins, slot: int) -> None:
+@operations.clear.register(Coins)
+def _clear(s: Coins, slot: int) -> None:
     if s.tosses[slot]:
         s.tosses[slot], s.cached_trials[0, slot], s.cached_trials[1, slot] = 0.0, -1.0, -1.0
         for column in range(len(s.by_column)):
@@ -126,13 +142,13 @@ def _clear(s: _Coins, slot: int) -> None:
                 s.by_slot[slot, column] = s.by_column[column, slot] = 0.0
 
 
-@kernel.refresh.register(_Coins)
-def _refresh(s: _Coins, labels: Array, sizes: Array, rng: Any) -> None:
+@operations.refresh.register(Coins)
+def _refresh(s: Coins, labels: Array, sizes: Array, rng: Any) -> None:
     """Whole numbers gather no rounding errors, so nothing needs rebuilding."""
 
 
-@kernel.evidence.register(_Coins)
-def _evidence(s: _Coins, first: int, second: int) -> float:
+@operations.evidence.register(Coins)
+def _evidence(s: Coins, first: int, second: int) -> float:
     width, stride = len(s.by_column), s.by_slot.shape[1]
     tosses, sums = s.tosses[first] + s.tosses[second], lanes.splat(0.0)
     if tosses == 0:

@@ -1,172 +1,239 @@
-"""The Gaussian's operations for the collapsed sampler, in standard units.
+"""The Gaussian's tuned kernel, in standard units.
 
-A cluster's log evidence is size_terms[n] - (dof + n * step) / 2 * log|scale|, and one more row
-multiplies the determinant by 1 + stretch * (its squared distance). With a known spread the scale's
-trace takes the place of that whole second term.
+A cluster's log evidence is a term in its size, less (dof + weight * step) / 2 * log|scale|, where
+the weight is its size times the power. One more row multiplies the determinant by 1 + stretch * (its
+squared distance). With a known spread, the scale's trace takes the place of that second term.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
+from scipy import special
 
-from bayesmix.families import kernel
-from bayesmix.families.gaussian.algebra import Conjugate
+from bayesmix.families import kernel as operations
+from bayesmix.families.gaussian.covariances import StandardPrior
+from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.jit import compiled, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
-_KINDS = ("full", "diag", "spherical", "known")
-_FULL, _DIAG, _SPHERICAL, _KNOWN = range(4)
-_OFFSET, _STRETCH, _EXPONENT, _LOG_DETERMINANT = range(4)
+KINDS = ("full", "diag", "spherical", "known")
+FULL, DIAG, SPHERICAL, KNOWN = range(4)
+# The rows of `student`, for a row that joins a slot. The next three are for one that is in it.
+OFFSET, STRETCH, EXPONENT, LEAVING = range(4)
+PRECISION, LOG_DETERMINANT = range(2)
 
 
-class _Clusters(NamedTuple):
+class Clusters(NamedTuple):
     kind: int
-    rows: Array
     mean: Array
-    precision: float
     dof: float
-    step: float
+    step: float  # how many cells of a row share one variance
+    power: float
+    gamma_terms: Array  # [n, 0]: the log-gammas in the evidence of n rows; [n, 1]: with one of power 1 more
+    rows: Array
     scale: Array  # its lower triangle by rows if full, otherwise its diagonal
-    size_terms: Array
+    prior: Array  # the mean's precision, and the scale's log determinant
+    learned: Array
     sampled: Array
     sizes: Array
-    sums: Array  # slots x d
-    products: Array  # slots x len(scale)
+    sums: Array  # d x slots
+    products: Array  # len(scale) x slots
     is_stale: Array  # slots whose entries below are out of date
     centres: Array  # d x slots
     whitening: Array  # len(scale) x slots: the inverse of the scale's Cholesky factor
-    student: Array  # 4 x slots
+    student: Array  # 6 x slots
     factor: Array
     gaps: Array
 
 
-def factory(kind: str, rows: Array, prior: Conjugate, size_terms: Array) -> Callable[[int], _Clusters]:
-    d = rows.shape[1]
+def _gamma_terms(kind: str, d: int, dof: float, weights: Array) -> Array:
+    if kind == "known":
+        return 0 * weights
+    step, count = (d, 1) if kind == "spherical" else (1, d)
+    shifts = range(d) if kind == "full" else [0]
+    logs = sum(special.gammaln((dof - i + step * weights) / 2) - math.lgamma((dof - i) / 2) for i in shifts)
+    return logs * (count / len(shifts)) + weights * d / 2 * math.log(2)
+
+
+def kernel(kind: str, rows: Array, prior: StandardPrior, power: float) -> Kernel:
+    n, d = rows.shape
     scale = prior.scale[np.tril_indices(d)] if kind == "full" else prior.scale
-    step = float(d if kind == "spherical" else 1)
-    fixed = (_KINDS.index(kind), rows, prior.mean, prior.precision, prior.dof, step, scale, size_terms)
-    return lambda capacity: _Clusters(
-        *fixed,
-        sampled=lanes.zeros((1, 1)),
-        sizes=lanes.zeros(capacity, np.int64),
-        sums=lanes.zeros((capacity, d)),
-        products=lanes.zeros((capacity, len(scale))),
-        is_stale=lanes.full(capacity, True, np.bool_),
-        centres=lanes.zeros((d, capacity)),
-        whitening=lanes.zeros((len(scale), capacity)),
-        student=lanes.zeros((4, capacity)),
-        factor=lanes.zeros(len(scale)),
-        gaps=lanes.zeros(d * WIDTH),
+    log_determinant = (
+        np.linalg.slogdet(prior.scale)[1]
+        if kind == "full"
+        else np.log(scale[: 1 if kind == "spherical" else d]).sum()
+    )
+    gamma_terms = _gamma_terms(kind, d, prior.dof, power * np.arange(n + 2.0)[:, None] + [0, 1])
+    fixed = (
+        KINDS.index(kind),
+        prior.mean,
+        prior.dof,
+        float(d if kind == "spherical" else 1),
+        power,
+        gamma_terms,
+    )
+
+    def make(capacity: int) -> Clusters:
+        return Clusters(
+            *fixed,
+            rows=rows,
+            scale=scale.copy(),
+            prior=lanes.full(2, [prior.precision, log_determinant]),
+            learned=lanes.zeros(0),
+            sampled=lanes.zeros((0, 0)),
+            sizes=lanes.zeros(capacity, np.int64),
+            sums=lanes.zeros((d, capacity)),
+            products=lanes.zeros((len(scale), capacity)),
+            is_stale=lanes.full(capacity, True, np.bool_),
+            centres=lanes.zeros((d, capacity)),
+            whitening=lanes.zeros((len(scale), capacity)),
+            student=lanes.zeros((6, capacity)),
+            factor=lanes.zeros(len(scale)),
+            gaps=lanes.zeros(d * WIDTH),
+        )
+
+    products, factorising = (d * d, d**3 / 3) if kind == "full" else (d, d)
+    return Kernel(
+        make, Costs(score=2 + 0.1 * products, place=60 + 2 * products + factorising, bytes=24.0 * products)
     )
 
 
-@kernel.move.register(_Clusters)
-def _move(s: _Clusters, row: int, slot: int, sign: int) -> None:
+@operations.move.register(Clusters)
+def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     s.sizes[slot] += sign
     s.is_stale[slot] = True
-    keep, place = 1.0 * (s.sizes[slot] > 0), 0  # an emptied slot sheds its rounding errors
+    keep, place, at = (
+        1.0 * (s.sizes[slot] > 0),
+        np.uint64(0),
+        np.uint64(slot),
+    )  # an emptied slot sheds its rounding
     for i in range(len(s.mean)):
-        value = sign * s.rows[row, i]
-        s.sums[slot, i] = keep * (s.sums[slot, i] + value)
-        for j in range(0 if s.kind == _FULL else i, i + 1):
-            s.products[slot, place] = keep * (s.products[slot, place] + value * s.rows[row, j])
-            place += 1
+        value = sign * s.power * s.rows[row, i]
+        s.sums[i, at] = keep * (s.sums[i, at] + value)
+        for j in range(0 if s.kind == FULL else i, i + 1):
+            s.products[place, at] = keep * (s.products[place, at] + value * s.rows[row, j])
+            place += np.uint64(1)
 
 
-@kernel.clear.register(_Clusters)
-def _clear(s: _Clusters, slot: int) -> None:
+@operations.clear.register(Clusters)
+def _clear(s: Clusters, slot: int) -> None:
     if s.sizes[slot]:
         s.sizes[slot], s.is_stale[slot] = 0, True
         for i in range(len(s.mean)):
-            s.sums[slot, i] = 0.0
+            s.sums[i, slot] = 0.0
         for place in range(len(s.scale)):
-            s.products[slot, place] = 0.0
+            s.products[place, slot] = 0.0
 
 
-@inlined
-def _factorise(s: _Clusters, first: int, second: int, other: float) -> float:
+@compiled
+def _factorise(s: Clusters, first: int, second: int, other: float) -> float:
     """Put the Cholesky factor of the posterior scale in `factor`; return its log determinant.
 
     `other` is 1 to pool the second slot's rows with the first's, and 0 to leave them out.
     """
-    n, d, factor, place = s.sizes[first] + other * s.sizes[second], len(s.mean), s.factor, 0
-    pull, share, trace = s.precision * n / (s.precision + n), 1.0 / max(n, 1.0), 0.0
+    n, d, factor, place = s.power * (s.sizes[first] + other * s.sizes[second]), len(s.mean), s.factor, 0
+    pull, share, trace = s.prior[PRECISION] * n / (s.prior[PRECISION] + n), 1.0 / max(n, 1e-300), 0.0
     for i in range(d):
-        s.gaps[i] = (s.sums[first, i] + other * s.sums[second, i]) * share
-        for j in range(0 if s.kind == _FULL else i, i + 1):
-            scatter = s.products[first, place] + other * s.products[second, place] - n * s.gaps[i] * s.gaps[j]
+        s.gaps[i] = (s.sums[i, first] + other * s.sums[i, second]) * share
+        for j in range(0 if s.kind == FULL else i, i + 1):
+            scatter = s.products[place, first] + other * s.products[place, second] - n * s.gaps[i] * s.gaps[j]
             added = scatter + pull * (s.gaps[i] - s.mean[i]) * (s.gaps[j] - s.mean[j])
             factor[place], trace, place = s.scale[place] + added, trace + added, place + 1
-    if s.kind >= _SPHERICAL:
-        variance = 1.0 if s.kind == _KNOWN else s.scale[0] + max(trace, 0.0)
+    if s.kind >= SPHERICAL:
+        variance = 1.0 if s.kind == KNOWN else s.scale[0] + max(trace, 0.0)
         for i in range(d):
             factor[i] = math.sqrt(variance)
-        return trace if s.kind == _KNOWN else math.log(variance)
+        return trace if s.kind == KNOWN else math.log(variance)
     log_determinant = 0.0
     for i in range(d):
         start = i * (i + 1) // 2
-        diagonal = start + i if s.kind == _FULL else i
-        for j in range(i if s.kind == _FULL else 0):
-            above = j * (j + 1) // 2
+        diagonal = start + i if s.kind == FULL else i
+        for j in range(i if s.kind == FULL else 0):
+            above, value = j * (j + 1) // 2, factor[start + j]
             for m in range(j):
-                factor[start + j] -= factor[start + m] * factor[above + m]
-            factor[start + j] /= factor[above + j]
+                value -= factor[start + m] * factor[above + m]
+            factor[start + j] = value / factor[above + j]
             factor[diagonal] -= factor[start + j] ** 2
         pivot = max(factor[diagonal], 1e-14 * s.scale[diagonal])  # positive, but for rounding
         factor[diagonal], log_determinant = math.sqrt(pivot), log_determinant + math.log(pivot)
     return log_determinant
 
 
-@kernel.evidence.register(_Clusters)
-def _evidence(s: _Clusters, first: int, second: int) -> float:
-    n = s.sizes[first] + s.sizes[second]
-    weight = 1.0 if s.kind == _KNOWN else s.dof + n * s.step
-    return s.size_terms[n] - weight / 2 * _factorise(s, first, second, 1.0)
+@operations.evidence.register(Clusters)
+def _evidence(s: Clusters, first: int, second: int) -> float:
+    n, after = s.sizes[first] + s.sizes[second], _factorise(s, first, second, 1.0)
+    value = s.gamma_terms[n, 0] - len(s.mean) / 2 * math.log1p(s.power * n / s.prior[PRECISION])
+    if s.kind == KNOWN:
+        return value - after / 2
+    return value + (s.dof * s.prior[LOG_DETERMINANT] - (s.dof + s.power * n * s.step) * after) / 2
 
 
 @inlined
-def _set_student(s: _Clusters, slot: int, sign: int) -> None:
-    """The terms of the score for a row that joins (sign 1) or is already in the slot (sign -1)."""
-    n = s.sizes[slot]
-    offset = sign * (s.size_terms[n + sign] - s.size_terms[n])
-    s.student[_STRETCH, slot] = sign * (s.precision + n) / (s.precision + n + sign)
-    if s.kind == _KNOWN:
-        s.student[_OFFSET, slot], s.student[_EXPONENT, slot] = offset, -sign / 2
+def _set_student(
+    s: Clusters, slot: int, first_row: int, weight: float, gammas: float, log_determinant: float
+) -> None:
+    """The terms of the score for a row that joins with this weight, or leaves if the weight is negative."""
+    held, sign = s.power * s.sizes[slot], math.copysign(1.0, weight)
+    shrinkage = (s.prior[PRECISION] + held) / (s.prior[PRECISION] + (held + weight))
+    offset = sign * (gammas + len(s.mean) / 2 * math.log(shrinkage))
+    s.student[first_row + STRETCH, slot] = weight * shrinkage
+    if s.kind == KNOWN:
+        s.student[first_row + OFFSET, slot], s.student[first_row + EXPONENT, slot] = offset, -sign / 2
     else:
-        s.student[_OFFSET, slot] = offset - s.step / 2 * s.student[_LOG_DETERMINANT, slot]
-        s.student[_EXPONENT, slot] = -sign * (s.dof + (n + sign) * s.step) / 2
+        s.student[first_row + OFFSET, slot] = offset - abs(weight) * s.step / 2 * log_determinant
+        s.student[first_row + EXPONENT, slot] = -sign * (s.dof + (held + weight) * s.step) / 2
 
 
 @compiled
-def _bring_up_to_date(s: _Clusters, slot: int) -> None:
-    s.student[_LOG_DETERMINANT, slot], s.is_stale[slot] = _factorise(s, slot, slot, 0.0), False
-    _set_student(s, slot, 1)
+def bring_up_to_date(s: Clusters, slot: int, has_power: bool) -> None:
+    """Without `has_power`, the slot scores a new row by its plain density."""
+    log_determinant, n, s.is_stale[slot] = _factorise(s, slot, slot, 0.0), s.sizes[slot], False
+    joined = s.gamma_terms[n + 1, 0] if has_power else s.gamma_terms[n, 1]
+    _set_student(s, slot, 0, s.power if has_power else 1.0, joined - s.gamma_terms[n, 0], log_determinant)
+    if n:
+        _set_student(
+            s, slot, LEAVING, -s.power, s.gamma_terms[n - 1, 0] - s.gamma_terms[n, 0], log_determinant
+        )
     for i in range(len(s.mean)):
-        s.centres[i, slot] = (s.sums[slot, i] + s.precision * s.mean[i]) / (s.precision + s.sizes[slot])
+        s.centres[i, slot] = (s.sums[i, slot] + s.prior[PRECISION] * s.mean[i]) / (
+            s.prior[PRECISION] + s.power * n
+        )
         start = i * (i + 1) // 2
-        diagonal = start + i if s.kind == _FULL else i
-        s.whitening[diagonal, slot] = 1.0 / s.factor[diagonal]
-        for j in range(i if s.kind == _FULL else 0):
+        diagonal = start + i if s.kind == FULL else i
+        s.whitening[diagonal, slot] = inverse = 1.0 / s.factor[diagonal]
+        for j in range(i if s.kind == FULL else 0):
             value = 0.0
             for m in range(j, i):
-                value -= s.factor[start + m] * s.whitening[m * (m + 1) // 2 + j, slot]
-            s.whitening[start + j, slot] = value * s.whitening[diagonal, slot]
+                value -= s.factor[start + m] * s.factor[m * (m + 1) // 2 + j]
+            s.gaps[j] = value * inverse
+        for j in range(i if s.kind == FULL else 0):  # the factor is inverted in place, row by row
+            s.whitening[start + j, slot] = s.factor[start + j] = s.gaps[j]
+        s.factor[diagonal] = inverse
 
 
-@kernel.score.register(_Clusters)
-def _score(s: _Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
+@inlined
+def _student(s: Clusters, term: int, at: int, is_own: Any) -> Any:
+    capacity = len(s.sizes)
+    joining, leaving = (
+        lanes.load(s.student, term * capacity + at),
+        lanes.load(s.student, (term + LEAVING) * capacity + at),
+    )
+    return (1.0 - is_own) * joining + is_own * leaving
+
+
+@operations.score.register(Clusters)
+def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
     capacity, d = len(s.sizes), len(s.mean)
     for slot in range(np.uint64(low), np.uint64(high)):
         if s.is_stale[slot]:
-            _bring_up_to_date(s, np.int64(slot))
-    if own >= 0:
-        _set_student(s, own, -1)
+            bring_up_to_date(s, np.int64(slot), True)
     for at in range(low, high, WIDTH):
-        stretch = lanes.load(s.student, _STRETCH * capacity + at)
+        is_own = lanes.unit(own - at)
+        stretch = _student(s, STRETCH, at, is_own)
         growth = lanes.splat(0.0)
         distance = lanes.splat(0.0)
         product = lanes.splat(1.0)
@@ -174,24 +241,44 @@ def _score(s: _Clusters, row: int, own: int, low: int, high: int, out: Array) ->
         for i in range(d):
             gap = s.rows[row, i] - lanes.load(s.centres, i * capacity + at)
             white = lanes.splat(0.0)
-            if s.kind == _FULL:
+            if s.kind == FULL:
                 lanes.store(s.gaps, i * WIDTH, gap)
                 for j in range(i):
                     white += lanes.load(s.whitening, place) * lanes.load(s.gaps, j * WIDTH)
                     place += capacity
             white += lanes.load(s.whitening, place) * gap
             place += capacity
-            if s.kind == _DIAG:
+            if s.kind == DIAG:
                 product *= lanes.maximum(1.0 + stretch * white * white, 1e-30)
                 if i % 8 == 7:  # one logarithm serves eight columns
                     growth, product = growth + lanes.log(product), lanes.splat(1.0)
             else:
                 distance += white * white
-        if s.kind == _KNOWN:
+        if s.kind == KNOWN:
             growth = stretch * distance
         else:
             growth += lanes.log(lanes.maximum(product + stretch * distance, 1e-300))
-        exponent = lanes.load(s.student, _EXPONENT * capacity + at)
-        lanes.store(out, at, lanes.load(s.student, _OFFSET * capacity + at) + exponent * growth)
-    if own >= 0:
-        _set_student(s, own, 1)
+        lanes.store(out, at, _student(s, OFFSET, at, is_own) + _student(s, EXPONENT, at, is_own) * growth)
+
+
+@operations.density.register(Clusters)
+def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
+    """Under a power, only new rows have a density, and a state that gives densities gives no scores."""
+    for slot in range(high):
+        if s.is_stale[slot]:
+            bring_up_to_date(s, slot, False)
+    operations.score(s, row, own, np.int64(0), high, out)
+
+
+@operations.rebuild.register(Clusters)
+def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
+    for slot in range(capacity):
+        operations.clear(s, slot)
+        s.is_stale[slot] = True
+    for row in range(len(labels)):
+        operations.move(s, row, np.int64(labels[row]), np.int64(1))
+
+
+@operations.refresh.register(Clusters)
+def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+    operations.rebuild(s, labels, len(sizes))

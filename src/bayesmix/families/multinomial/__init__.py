@@ -1,53 +1,51 @@
 """Multinomial components with a Dirichlet prior."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import (
-    WordCounts,
-    component_table,
-    unit_rows,
-    with_entries,
-)
+from bayesmix.families.base import Family, Seeding, Survey, component_table
+from bayesmix.families.conjugate import Blocks, ConjugateFamily
+from bayesmix.families.design import Linear
+from bayesmix.families.dirichlet import Dirichlet, probabilities
+from bayesmix.families.kernel import Kernel
 from bayesmix.families.multinomial import clusters, proposals  # noqa: F401  (it registers operations)
-from bayesmix.families.multinomial.algebra import WordAlgebra
-from bayesmix.families.multinomial.concentration import draw_for_table
+from bayesmix.families.multinomial.formulas import TunedFormulas
+from bayesmix.families.words import Vocabulary, WordCounts, unit_rows, with_entries, words_in_use
 from bayesmix.priors import hyperprior
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array, floored_log
 
-_MOST_DENSITY = 0.3
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Multinomial(WordCounts):
-    """Each cluster has its own word probabilities, drawn from a Dirichlet.
+class Multinomial(WordCounts, Dirichlet, ConjugateFamily):
+    """Each cluster has its own word probabilities, drawn from a Dirichlet. `components` are those.
 
-    concentration: the Dirichlet parameter of each word: a number, a vector, or a NumPyro distribution
-        to learn one number under. Unset, it is 50 / features, kept between 0.05 and 1.
-    power: raises each row's likelihood given its cluster to this power.
+    Parameters
+    ----------
+    concentration : float, array of shape (features,), or NumPyro distribution, optional
+        The Dirichlet parameter of each word. Unset, it is 50 / features, kept between 0.05 and 1.
+    power : float
+        Raises each row's likelihood, given its cluster, to this power.
+
+    Examples
+    --------
+    >>> model = bm.Mixture(bm.Multinomial(0.5), bm.Finite(2))
+    >>> bm.fit_em(model, ["cat dog", "dog cat dog", "bank loan"], seed=0).labels.tolist()
+    [0, 0, 1]
     """
 
     concentration: Any = None
     power: float = 1.0
 
     def __post_init__(self) -> None:
-        self._set(power=checks.positive("power", self.power))
+        super().__post_init__()
         if self.concentration is not None:
             self._set(concentration=hyperprior.fixed_or_learned("concentration", self.concentration, 1))
-
-    @property
-    def likelihood_power(self) -> float:
-        return self.power
-
-    def hyperparameter(self) -> Any:
-        return self.concentration
 
     def _by_word(self, width: int) -> Array:
         return checks.per_feature("concentration", hyperprior.quantile(self.concentration), width)
@@ -59,62 +57,52 @@ class Multinomial(WordCounts):
             return self.replace(concentration=self.concentration[0])
         return self
 
-    def n_parameters(self, width: int) -> int:
-        return width - 1
+    def blocks(self, survey: Survey) -> Blocks:
+        prior = Vocabulary.of(survey.width, survey.keys).lumped(self._by_word(survey.width))
+        return Blocks(prior[:, None], np.arange(len(prior))[:, None])
 
-    def geometry(self, data: Dataset) -> Any:
-        counts = data.counts
-        rarity = np.log1p(len(data) / np.maximum(np.bincount(counts.indices, minlength=data.width), 1))
-        return unit_rows(with_entries(counts, np.sqrt(counts.data) * rarity[counts.indices]))
+    def design(self, data: Dataset, survey: Survey) -> Linear:
+        return Linear.of(Vocabulary.of(survey.width, survey.keys).narrowed(data.weights))
 
-    def scan_order(self, data: Dataset) -> Array:
-        return clusters.scan_order(data)
+    def formulas(self, survey: Survey) -> TunedFormulas:
+        """The prior's density is reported as that of all the words, used or not."""
+        vocabulary = Vocabulary.of(survey.width, survey.keys)
+        if vocabulary.used is None:
+            return TunedFormulas(self, survey)
+        unused = np.delete(self._by_word(survey.width), vocabulary.used)
+        log_beta = special.gammaln(unused).sum() - special.gammaln(unused.sum())
+        return TunedFormulas(self, survey, unused @ np.log(unused / unused.sum()) - log_beta)
 
-    def costs(self, data: Dataset) -> tuple[float, float, float]:
-        entries = data.counts.nnz / len(data)
-        repeated = np.count_nonzero(data.counts.data > 1) / len(data)
-        slowness = (
-            20
-            if data.counts.sum(axis=0).max() >= clusters.TABLE_LIMIT * 8 or np.ndim(self.concentration)
-            else 1
-        )
-        return 0.8 + 0.2 * entries + slowness * repeated, 40 + 6 * slowness * entries, 8.0 * data.width
-
-    def words(self, data: Dataset) -> Any:
-        """Where most rows hold most words, sharing one says nothing."""
-        return (
-            data.counts
-            if data.counts.nnz <= _MOST_DENSITY * len(data) * data.width or len(data) < 10
-            else None
+    def tuned_kernel(self, data: Dataset) -> Kernel:
+        vocabulary = Vocabulary.of(data.width, words_in_use(data))
+        by_word = vocabulary.lumped(self._by_word(data.width))
+        return clusters.kernel(
+            vocabulary.narrowed(data.counts), data.width, by_word, self.concentration, self.power
         )
 
-    def kernel_factory(self, data: Dataset) -> Callable[[int], Any]:
-        return clusters.factory(data, self._by_word(data.width), self.concentration, self.power)
+    def n_parameters(self, k: int, width: int) -> int:
+        return k * (width - 1)
 
-    def algebra(self, width: int, survey: Array) -> WordAlgebra:
-        return WordAlgebra(self._by_word(width))
+    def seeding(self, data: Dataset) -> Seeding:
+        counts = Vocabulary.of(data.width, words_in_use(data)).narrowed(data.counts)
+        rarity = np.log1p(len(data) / np.maximum(np.bincount(counts.indices), 1))
+        points = unit_rows(with_entries(counts, np.sqrt(counts.data) * rarity[counts.indices]))
+        return Seeding(points, needs_sweeps=counts.nnz <= 0.1 * len(data) * counts.shape[1])
 
-    def draw_hyperparameter(self, stats: Array, width: int, value: float, rng: Generator) -> float:
-        counts = np.rint(stats / self.power).astype(np.int64)
-        prior = hyperprior.terms(self.concentration)
-        scratch = np.zeros(min(counts.max() + 1, clusters.TABLE_LIMIT), np.int64)
-        return draw_for_table(counts, counts.sum(axis=0), scratch, self.power, prior, value, rng)
+    def components(self, parameters: Array, survey: Survey) -> Array:
+        vocabulary = Vocabulary.of(survey.width, survey.keys)
+        return vocabulary.spread(probabilities(parameters[:, 0]), self._by_word(survey.width))
 
-    def encode(self, data: Dataset, survey: Array) -> Any:
-        return data.weights
-
-    def components(self, parameters: Array, width: int) -> Array:
-        probabilities = np.exp(parameters.T)
-        return np.where(probabilities > 1e-280, probabilities, 0.0)
-
-    def parameters(self, components: Any, k: int, width: int, floor: float) -> Array:
-        table = component_table(components, k, width, 1.0)
+    def parameters(self, components: Any, k: int, survey: Survey, floor: float) -> Array:
+        table = Vocabulary.of(survey.width, survey.keys).lumped(
+            component_table(components, k, survey.width, most=1.0)
+        )
         if not np.allclose(table.sum(axis=0), 1, atol=1e-4):
             raise checks.InputError("init's word probabilities must add up to 1 in each component")
-        return floored_log(table / table.sum(axis=0), floor)
+        return floored_log(table / table.sum(axis=0), floor)[:, None]
 
-    def draw_rows(self, components: Array, labels: Array, lengths: Array, rng: Generator) -> Any:
-        shape = (len(labels), components.shape[1])
+    def draw_rows(self, components: Array, labels: Array, template: Dataset, rng: Generator) -> Any:
+        shape, lengths = template.shape, template.lengths
         if lengths.mean() > shape[1]:
             return sparse.csr_array(
                 rng.multinomial(lengths, components[labels] / components.sum(1)[labels, None])
@@ -131,25 +119,22 @@ class Multinomial(WordCounts):
         in_order.sum_duplicates()
         return in_order[np.argsort(order)]
 
-    def sites(self, k: int, width: int) -> Any:
+    def sites(self, k: int, data: Dataset) -> Any:
         import jax.numpy as jnp
         import numpyro
 
-        concentration = hyperprior.site("concentration", self.concentration) * jnp.ones(width)
+        concentration = hyperprior.site("concentration", self.concentration) * jnp.ones(data.width)
         with numpyro.plate("component", k):
             return numpyro.sample("components", numpyro.distributions.Dirichlet(concentration))
 
-    def likelihood(self, sampled: Any, labels: Any, lengths: Any) -> Any:
+    def observe(self, sampled: Any, labels: Any, data: Dataset, is_observed: bool) -> None:
         from numpyro import distributions
 
-        return distributions.Multinomial(lengths, sampled[labels], total_count_max=int(np.max(lengths)))
+        self._observe(distributions.Multinomial, data, is_observed, probs=sampled[labels])
 
     @classmethod
-    def from_program(cls, program: Any) -> WordCounts | None:
-        site = program.observes("Multinomial") and program.claim("components", "Dirichlet", program.table)
-        if not site:
-            return None
-        concentration = site.read("concentration")[0]
-        if np.ptp(concentration) == 0:
-            concentration = program.number_or_prior("concentration", concentration[0])
-        return cls(concentration, program.power)
+    def from_program(cls, reading: Any) -> Family | None:
+        site = reading.observes("Multinomial") and reading.claim("components", "Dirichlet", reading.table)
+        return site and cls(
+            reading.hyperparameter("concentration", site.read("concentration")[0]), reading.power
+        )

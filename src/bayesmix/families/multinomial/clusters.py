@@ -1,4 +1,4 @@
-"""The multinomial's operations for the collapsed sampler.
+"""The multinomial's tuned kernel.
 
 Counts are stored by word, with the log gain of one more token beside them, so a row is scored by
 adding one vector of gains for each of its words. With hundreds of clusters those vectors come from
@@ -6,14 +6,13 @@ main memory, so a rare word is then scored from a list of the few clusters that 
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesmix.data.dataset import Dataset
-from bayesmix.families import kernel
+from bayesmix.families import kernel as operations
+from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.families.multinomial.concentration import draw_concentration, log_gamma_step
 from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
@@ -25,8 +24,13 @@ TABLE_LIMIT = 1 << 16  # log-gamma is tabulated below this count, and computed a
 _LISTS_FROM, _MOST_LISTED_ROWS = 200, 2000  # slots; rows that hold the word
 
 
+# A bag's first entry, its first entry with a count above 1, the end of its entries, and its total count.
+START, REPEATED, END, LENGTH = range(4)
+_MOST_DENSITY = 0.3  # where most rows hold most words, sharing one says nothing
+
+
 class Bags(NamedTuple):
-    bounds: Array  # bags x (first entry, first entry with a count above 1, end, total count)
+    bounds: Array  # bags x (START, REPEATED, END, LENGTH)
     words: Array
     counts: Array
 
@@ -35,9 +39,11 @@ class Clusters(NamedTuple):
     rows: Bags
     later: Array  # for each row, one that is scanned a little later
     power: float
+    width: int  # the words of the vocabulary; the last row of `counts` may stand for many
     concentration_prior: Array
     concentration: Array
     prior_total: Array
+    learned: Array
     sampled: Array
     word_table: Array  # [n]: lgamma(concentration + power * n); empty for a vector concentration
     total_table: Array  # the same for the concentrations' total
@@ -54,44 +60,52 @@ class Clusters(NamedTuple):
     holders: Array  # (slot, count) for each slot that holds the word
 
 
-def factory(data: Dataset, by_word: Array, concentration: Any, power: float) -> Callable[[int], Clusters]:
-    counts, width = data.counts, data.width
-    largest = int(counts.sum(axis=0).max())
-    count_type = np.int32 if largest < 2**30 else np.int64
+def kernel(counts: Any, width: int, by_word: Array, concentration: Any, power: float) -> Kernel:
+    (n, size), lengths, largest = counts.shape, counts.sum(axis=1), int(counts.sum(axis=0).max())
+    count_type, is_learned = np.int32 if largest < 2**30 else np.int64, hyperprior.is_learned(concentration)
     table_size = 0 if np.ndim(concentration) else min(2 * largest + 2, TABLE_LIMIT)
-    fixed = (*_in_scan_order(data), power, hyperprior.terms(concentration))
-    return lambda capacity: Clusters(
-        *fixed,
-        concentration=by_word.copy(),
-        prior_total=lanes.zeros(1),
-        sampled=lanes.full((1, 1), by_word[0]),
-        word_table=lanes.zeros(table_size),
-        total_table=lanes.zeros(min(2 * int(data.lengths.sum()) + 2, TABLE_LIMIT)),
-        counts=lanes.zeros((width, capacity), count_type),
-        gains=lanes.zeros((width, capacity), np.float32),
-        totals=lanes.zeros(capacity, np.int64),
-        length_terms=lanes.zeros(capacity),
-        cached=lanes.full(2, [-1, 0], np.int64),
-        draft=lanes.zeros((width + 1, 2), np.int64),
-        group=Bags(lanes.zeros((1, 4), np.int64), lanes.zeros(width, np.int32), lanes.zeros(width, np.int64)),
-        tally=lanes.zeros(max(width, table_size), np.int64),
-        offsets=lanes.zeros(width, np.int64),
-        **_empty_lists(np.bincount(counts.indices, minlength=width), capacity, count_type),
+    order = np.argsort(lengths, kind="stable")  # rows of one length share `length_terms`
+    fixed = (*_in_scan_order(counts, lengths, order), power, width, hyperprior.terms(concentration))
+
+    def make(capacity: int) -> Clusters:
+        return Clusters(
+            *fixed,
+            concentration=by_word.copy(),
+            prior_total=lanes.zeros(1),
+            learned=lanes.full(int(is_learned), by_word[0]),
+            sampled=lanes.zeros((0, 0)),
+            word_table=lanes.zeros(table_size),
+            total_table=lanes.zeros(min(2 * int(lengths.sum()) + 2, TABLE_LIMIT)),
+            counts=lanes.zeros((size, capacity), count_type),
+            gains=lanes.zeros((size, capacity), np.float32),
+            totals=lanes.zeros(capacity, np.int64),
+            length_terms=lanes.zeros(capacity),
+            cached=lanes.full(2, [-1, 0], np.int64),
+            draft=lanes.zeros((size + 1, 2), np.int64),
+            group=Bags(
+                lanes.zeros((1, 4), np.int64), lanes.zeros(size, np.int32), lanes.zeros(size, np.int64)
+            ),
+            tally=lanes.zeros(max(size, table_size), np.int64),
+            offsets=lanes.zeros(size, np.int64),
+            **_empty_lists(np.bincount(counts.indices, minlength=size), capacity, count_type),
+        )
+
+    entries, repeated = counts.nnz / n, np.count_nonzero(counts.data > 1) / n
+    slowness = 20 if largest >= TABLE_LIMIT * 8 or np.ndim(concentration) else 1
+    costs = Costs(
+        score=0.8 + 0.2 * entries + slowness * repeated, place=40 + 6 * slowness * entries, bytes=8.0 * size
     )
+    words = counts if entries <= _MOST_DENSITY * size or n < 10 else None
+    return Kernel(make, costs, order, words, {"concentration": ()} if is_learned else {})
 
 
-def scan_order(data: Dataset) -> Array:
-    return np.argsort(data.lengths, kind="stable")  # rows of one length share `length_terms`
-
-
-def _in_scan_order(data: Dataset) -> tuple[Bags, Array]:
+def _in_scan_order(counts: Any, lengths: Array, order: Array) -> tuple[Bags, Array]:
     """The rows, with their entries laid out so that a scan reads straight through them; and `later`."""
-    order = scan_order(data)
-    counts, place = data.counts[order], np.argsort(order)
-    row_of = np.repeat(np.arange(len(data), dtype=np.int64), np.diff(counts.indptr))
+    counts, place = counts[order], np.argsort(order)
+    row_of = np.repeat(np.arange(len(order), dtype=np.int64), np.diff(counts.indptr))
     singles_first = np.argsort(2 * row_of + (counts.data > 1), kind="stable")
-    starts, singles = counts.indptr[:-1], np.bincount(row_of[counts.data == 1], minlength=len(data))
-    bounds = np.stack([starts, starts + singles, counts.indptr[1:], data.lengths[order]], 1)[place]
+    starts, singles = counts.indptr[:-1], np.bincount(row_of[counts.data == 1], minlength=len(order))
+    bounds = np.stack([starts, starts + singles, counts.indptr[1:], lengths[order]], 1)[place]
     rows = Bags(
         bounds.astype(np.int64), counts.indices[singles_first].astype("i4"), counts.data[singles_first]
     )
@@ -121,9 +135,9 @@ def total_term(s: Clusters, held: int, more: int) -> float:
 
 @inlined
 def predictive(s: Clusters, bags: Bags, bag: int, slot: int, is_inside: int) -> float:
-    length = bags.bounds[bag, 3]
+    length = bags.bounds[bag, LENGTH]
     value = -total_term(s, s.totals[slot] - is_inside * length, length)
-    for entry in range(np.uint64(bags.bounds[bag, 0]), np.uint64(bags.bounds[bag, 2])):
+    for entry in range(np.uint64(bags.bounds[bag, START]), np.uint64(bags.bounds[bag, END])):
         word, count = np.uint32(bags.words[entry]), bags.counts[entry]
         value += word_term(s, word, s.counts[word, np.uint64(slot)] - is_inside * count, count)
     return value
@@ -137,7 +151,7 @@ def _is_listed(s: Clusters, word: int, high: int) -> bool:
 @compiled
 def _add_listed(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> None:
     everywhere = 0.0
-    for entry in range(bags.bounds[bag, 0], bags.bounds[bag, 2]):
+    for entry in range(bags.bounds[bag, START], bags.bounds[bag, END]):
         word, count = bags.words[entry], bags.counts[entry]
         if _is_listed(s, word, high):
             absent, first = word_term(s, word, 0, count), np.uint64(s.lists[word, 0])
@@ -164,8 +178,8 @@ def _list(s: Clusters, word: int, slot: int) -> None:
 
 @compiled
 def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array) -> None:
-    start, middle = np.uint64(bags.bounds[bag, 0]), np.uint64(bags.bounds[bag, 1])
-    length, capacity = bags.bounds[bag, 3], s.counts.shape[1]
+    start, middle = np.uint64(bags.bounds[bag, START]), np.uint64(bags.bounds[bag, REPEATED])
+    length, capacity = bags.bounds[bag, LENGTH], s.counts.shape[1]
     if s.cached[0] != length or s.cached[1] < high:
         s.cached[0], s.cached[1] = length, high
         for slot in range(high):
@@ -194,7 +208,7 @@ def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array
         for offset in s.offsets[:dense]:
             a += lanes.load(s.gains, offset + low)
         lanes.store(out, low, a)
-    for entry in range(middle, np.uint64(bags.bounds[bag, 2])):
+    for entry in range(middle, np.uint64(bags.bounds[bag, END])):
         word, count = np.uint32(bags.words[entry]), bags.counts[entry]
         absent = word_term(s, word, 0, count)
         for low in range(0, 0 if _is_listed(s, word, high) else high, WIDTH):
@@ -209,15 +223,15 @@ def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array
         out[own] = predictive(s, bags, bag, own, 1)
 
 
-@kernel.score.register(Clusters)
+@operations.score.register(Clusters)
 def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
     score_bag(s, s.rows, row, own, high, out)
 
 
-@kernel.anticipate.register(Clusters)
+@operations.anticipate.register(Clusters)
 def _anticipate(s: Clusters, row: int, own: int, high: int) -> None:
     lanes.prefetch(s.rows.bounds, 4 * s.later[row])
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 1])):
+    for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, REPEATED])):
         word = s.rows.words[entry]
         lanes.prefetch(s.counts, word * s.counts.shape[1] + own)
         if _is_listed(s, word, high):
@@ -227,17 +241,17 @@ def _anticipate(s: Clusters, row: int, own: int, high: int) -> None:
             lanes.prefetch(s.gains, word * s.counts.shape[1])
 
 
-@kernel.density.register(Clusters)
+@operations.density.register(Clusters)
 def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
     if s.power == 1.0:
         score_bag(s, s.rows, row, own, high, out)
         return
-    length = s.rows.bounds[row, 3]
+    length = s.rows.bounds[row, LENGTH]
     for slot in range(high):
         out[slot] = -log_gamma_step(
             s.prior_total[0] + s.power * (s.totals[slot] - (slot == own) * length), length
         )
-    for entry in range(s.rows.bounds[row, 0], s.rows.bounds[row, 2]):
+    for entry in range(s.rows.bounds[row, START], s.rows.bounds[row, END]):
         word, count = s.rows.words[entry], s.rows.counts[entry]
         absent = log_gamma_step(s.concentration[word], count)
         for slot in range(high):
@@ -245,16 +259,16 @@ def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
             out[slot] += log_gamma_step(s.concentration[word] + s.power * held, count) if held else absent
 
 
-@kernel.move.register(Clusters)
+@operations.move.register(Clusters)
 def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     column = np.uint64(slot)
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+    for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, END])):
         word = np.uint32(s.rows.words[entry])
         s.counts[word, column] += sign * s.rows.counts[entry]
         s.gains[word, column] = word_term(s, word, s.counts[word, column], 1)
         if len(s.totals) >= _LISTS_FROM and s.lists[word, 1] >= 0:
             _list(s, word, slot)
-    s.totals[column] += sign * s.rows.bounds[row, 3]
+    s.totals[column] += sign * s.rows.bounds[row, LENGTH]
     if s.cached[0] >= 0:
         s.length_terms[column] = -total_term(s, s.totals[column], s.cached[0])
 
@@ -264,7 +278,8 @@ def _tabulate(s: Clusters) -> None:
     s.prior_total[0], s.cached[0] = 0.0, -1
     for word in range(len(s.concentration)):
         if len(s.concentration_prior):
-            s.concentration[word] = s.sampled[0, 0]
+            is_last = word == len(s.concentration) - 1
+            s.concentration[word] = s.learned[0] * (s.width - word if is_last else 1)
         s.prior_total[0] += s.concentration[word]
     for held in range(len(s.word_table)):
         s.word_table[held] = math.lgamma(s.concentration[0] + s.power * held)
@@ -278,7 +293,7 @@ def _tabulate(s: Clusters) -> None:
             )
 
 
-@kernel.rebuild.register(Clusters)
+@operations.rebuild.register(Clusters)
 def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
     for slot in range(capacity):
         s.totals[slot] = 0
@@ -286,8 +301,8 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
         for slot in range(capacity):
             s.counts[word, slot] = 0
     for row in range(len(labels)):
-        s.totals[labels[row]] += s.rows.bounds[row, 3]
-        for entry in range(s.rows.bounds[row, 0], s.rows.bounds[row, 2]):
+        s.totals[labels[row]] += s.rows.bounds[row, LENGTH]
+        for entry in range(s.rows.bounds[row, START], s.rows.bounds[row, END]):
             s.counts[s.rows.words[entry], labels[row]] += s.rows.counts[entry]
     for word in range(len(s.lists)):
         s.lists[word, 1] = min(s.lists[word, 1], 0)
@@ -299,20 +314,15 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
     _tabulate(s)
 
 
-@kernel.refresh.register(Clusters)
+@operations.refresh.register(Clusters)
 def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
     if len(s.concentration_prior):
-        prior, value = s.concentration_prior, s.sampled[0, 0]
-        s.sampled[0, 0] = draw_concentration(s.counts, s.totals, s.tally, s.power, prior, value, rng)
+        prior, value = s.concentration_prior, s.learned[0]
+        s.learned[0] = draw_concentration(s.counts, s.totals, s.tally, s.power, s.width, prior, value, rng)
         _tabulate(s)
 
 
-@kernel.learned.register(Clusters)
-def _learned(s: Clusters) -> float:
-    return s.sampled[0, 0]
-
-
-@kernel.total_evidence.register(Clusters)
+@operations.total_evidence.register(Clusters)
 def _total_evidence(s: Clusters, labels: Array, sizes: Array, top: int) -> float:
     value, capacity = 0.0, s.counts.shape[1]
     for slot in range(top):

@@ -1,4 +1,4 @@
-"""Learning the multinomial's concentration, for both samplers."""
+"""Learning the multinomial's concentration inside the collapsed sampler."""
 
 import math
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from bayesmix.priors import hyperprior
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled
 
 
 @compiled
@@ -25,6 +25,7 @@ class _WordEvidence(NamedTuple):
     histogram: Array  # of the counts below its length
     has_larger: bool
     power: float
+    width: int
 
 
 @hyperprior.log_likelihood.register(_WordEvidence)
@@ -35,7 +36,7 @@ def _word_evidence(table: _WordEvidence, concentration: float) -> float:
             value += table.histogram[held] * log_gamma_step(concentration, table.power * held)
     for slot in range(len(table.totals)):
         if table.totals[slot]:
-            value -= log_gamma_step(concentration * len(table.counts), table.power * table.totals[slot])
+            value -= log_gamma_step(concentration * table.width, table.power * table.totals[slot])
     for word in range(len(table.counts) if table.has_larger else 0):
         for slot in range(len(table.totals)):
             if table.counts[word, slot] >= len(table.histogram):
@@ -45,7 +46,14 @@ def _word_evidence(table: _WordEvidence, concentration: float) -> float:
 
 @compiled
 def draw_concentration(
-    counts: Array, totals: Array, scratch: Array, power: float, prior: Array, value: float, rng: Generator
+    counts: Array,
+    totals: Array,
+    scratch: Array,
+    power: float,
+    width: int,
+    prior: Array,
+    value: float,
+    rng: Generator,
 ) -> float:
     """Slice-sample the concentration. `scratch` is zeros, and is left so."""
     has_larger = False
@@ -56,11 +64,8 @@ def draw_concentration(
             elif counts[word, slot]:
                 scratch[counts[word, slot]] += 1
     value = hyperprior.slice_step(
-        _WordEvidence(counts, totals, scratch, has_larger, power), prior, value, rng
+        _WordEvidence(counts, totals, scratch, has_larger, power, width), prior, value, rng
     )
     for held in range(len(scratch)):
         scratch[held] = 0
     return value
-
-
-draw_for_table = entry_point(draw_concentration.py_func)

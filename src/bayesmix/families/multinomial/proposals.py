@@ -4,7 +4,17 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.families.multinomial.clusters import Clusters, predictive, score_bag, total_term, word_term
+from bayesmix.families.multinomial.clusters import (
+    END,
+    LENGTH,
+    REPEATED,
+    START,
+    Clusters,
+    predictive,
+    score_bag,
+    total_term,
+    word_term,
+)
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled
 
@@ -14,8 +24,8 @@ def _gather(s: Clusters, rows: Array) -> None:
     """Pool the rows' words into the one bag of `group`."""
     words, counts, size, length = s.group.words, s.group.counts, 0, 0
     for row in rows:
-        length += s.rows.bounds[row, 3]
-        for entry in range(s.rows.bounds[row, 0], s.rows.bounds[row, 2]):
+        length += s.rows.bounds[row, LENGTH]
+        for entry in range(s.rows.bounds[row, START], s.rows.bounds[row, END]):
             word = s.rows.words[entry]
             if s.tally[word] == 0:
                 words[size] = word
@@ -29,7 +39,7 @@ def _gather(s: Clusters, rows: Array) -> None:
             words[entry], counts[entry] = words[singles], counts[singles]
             words[singles], counts[singles] = word, 1
             singles += 1
-    s.group.bounds[0, 1], s.group.bounds[0, 2], s.group.bounds[0, 3] = singles, size, length
+    s.group.bounds[0, REPEATED], s.group.bounds[0, END], s.group.bounds[0, LENGTH] = singles, size, length
 
 
 @kernel.score_group.register(Clusters)
@@ -41,16 +51,16 @@ def _score_group(s: Clusters, rows: Array, own: int, high: int, out: Array) -> N
 @kernel.draft_add.register(Clusters)
 def _draft_add(s: Clusters, row: int, slot: int) -> None:
     side = np.uint64(slot & 1)
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+    for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, END])):
         s.draft[np.uint32(s.rows.words[entry]), side] += s.rows.counts[entry]
-    s.draft[-1, side] += s.rows.bounds[row, 3]
+    s.draft[-1, side] += s.rows.bounds[row, LENGTH]
 
 
 @kernel.draft_odds.register(Clusters)
 def _draft_odds(s: Clusters, row: int, draft: int, scratch: Array) -> float:
-    length = s.rows.bounds[row, 3]
+    length = s.rows.bounds[row, LENGTH]
     odds = total_term(s, s.draft[-1, 1], length) - total_term(s, s.draft[-1, 0], length)
-    for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+    for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, END])):
         word, count = np.uint32(s.rows.words[entry]), s.rows.counts[entry]
         odds += word_term(s, word, s.draft[word, 0], count) - word_term(s, word, s.draft[word, 1], count)
     return odds
@@ -60,7 +70,7 @@ def _draft_odds(s: Clusters, row: int, draft: int, scratch: Array) -> float:
 def _draft_clear(s: Clusters, rows: Array, draft: int) -> None:
     s.draft[-1, 0] = s.draft[-1, 1] = 0
     for row in rows:
-        for entry in range(np.uint64(s.rows.bounds[row, 0]), np.uint64(s.rows.bounds[row, 2])):
+        for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, END])):
             word = np.uint32(s.rows.words[entry])
             s.draft[word, 0] = s.draft[word, 1] = 0
 
@@ -70,8 +80,8 @@ def _merge_gain(
     s: Clusters, rows: Array, cut: int, first: int, second: int, draft: int, rng: Generator
 ) -> float:
     _gather(s, rows[:cut])
-    length = s.group.bounds[0, 3]
+    length = s.group.bounds[0, LENGTH]
     gain = predictive(s, s.group, 0, second, np.int64(first == second)) + total_term(s, 0, length)
-    for entry in range(s.group.bounds[0, 2]):
+    for entry in range(s.group.bounds[0, END]):
         gain -= word_term(s, s.group.words[entry], 0, s.group.counts[entry])
     return gain

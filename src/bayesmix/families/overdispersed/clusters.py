@@ -1,18 +1,17 @@
 """The overdispersed family's state, in which rows move by Neal's algorithm 8 with one auxiliary cluster."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from bayesmix.data.dataset import Dataset
-from bayesmix.families import kernel
+from bayesmix.families import kernel as operations
+from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.families.overdispersed import bags
-from bayesmix.families.overdispersed.bags import Bags, Pool, log_likelihood, set_total
-from bayesmix.families.overdispersed.pairs import Pairs
+from bayesmix.families.overdispersed.bags import END, START, Bags, Pool, log_likelihood, set_total
+from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.jit import compiled, inlined
@@ -26,11 +25,14 @@ _OFFERED_WORDS = 3.0  # a draw from the prior seldom suits more words than this
 class Clusters(NamedTuple):
     rows: Bags
     width: int
-    shape: float
+    shapes: Array  # of each parameter's prior, and then their total
     rate: float
+    log_prior_normaliser: float
+    power: float
     pooled: Array  # the fit of one cluster to all rows
     draft_prior: float
     alphas: Array  # a vector of parameters for each slot
+    learned: Array
     sampled: Array  # a view of those, without their totals
     sizes: Array
     offered: Array  # the slot on offer, and the total of its parameters that are not drawn yet
@@ -45,13 +47,13 @@ class Clusters(NamedTuple):
     spill: Array
 
 
-def factory(
-    data: Dataset, pairs: Pairs, shape: float, rate: float, pooled: Array
-) -> Callable[[int], Clusters]:
-    width, total, (rows, make_pool) = data.width, pooled.sum(), bags.bags_of(pairs, *data.shape)
-    rate_a_row = np.mean(special.digamma(total + data.lengths) - special.digamma(total))
+def kernel(counts: Any, shapes: Array, rate: float, pooled: Array, power: float) -> Kernel:
+    (n, width), total = counts.shape, pooled.sum()
+    rows, make_pool = bags.bags_of(pairs_of(counts), n, width, power)
+    rate_a_row = np.mean(special.digamma(total + counts.sum(axis=1)) - special.digamma(total))
     draft_prior = float(_DRAFT_PRIOR_ROWS * rate_a_row + rate)
-    vector = np.concatenate([pooled, [total], np.ones(-(width + 1) % WIDTH)])
+    vector, prior = (np.concatenate([x, [x.sum()], np.ones(-(width + 1) % WIDTH)]) for x in (pooled, shapes))
+    normaliser = float(np.sum(special.gammaln(shapes) - shapes * math.log(rate)))
 
     def vectors(count: int) -> Array:
         return lanes.copy(np.broadcast_to(vector, (count, len(vector))))
@@ -59,10 +61,12 @@ def factory(
     def make(capacity: int) -> Clusters:
         alphas = vectors(capacity)
         return Clusters(
-            *(rows, width, shape, rate, vector, draft_prior, alphas, alphas[:, :width]),
+            *(rows, width, prior, rate, normaliser, power, vector, draft_prior, alphas),
+            learned=lanes.zeros(0),
+            sampled=alphas[:, :width],
             sizes=lanes.zeros(capacity, np.int64),
             offered=lanes.full(2, [-1.0, 0.0]),
-            by_slot=lanes.zeros(len(data), np.int32),
+            by_slot=lanes.zeros(n, np.int32),
             ends=lanes.zeros(capacity, np.int64),
             pool=make_pool(),
             draft_masses=lanes.copy(draft_prior * vectors(2)),
@@ -72,7 +76,8 @@ def factory(
             spill=lanes.zeros(2 * WIDTH),
         )
 
-    return make
+    score = 11 + (counts.nnz + 4 * np.count_nonzero(counts.data > 1)) / n
+    return Kernel(make, Costs(score, place=60 + 5 * score, bytes=16.0 * width), has_sampled=True)
 
 
 @compiled
@@ -85,22 +90,21 @@ def log_prior(s: Clusters, alpha: Array) -> float:
     """In log parameters."""
     sums = lanes.splat(0.0)
     for low in range(0, s.width, WIDTH):
-        sums += lanes.log(lanes.load(alpha, low)) * lanes.first(s.width - low)
-    constant = s.width * (s.shape * math.log(s.rate) - math.lgamma(s.shape))
-    return constant + s.shape * lanes.total(sums) - s.rate * alpha[s.width]
+        sums += lanes.load(s.shapes, low) * lanes.log(lanes.load(alpha, low)) * lanes.first(s.width - low)
+    return lanes.total(sums) - s.rate * alpha[s.width] - s.log_prior_normaliser
 
 
 @inlined
 def _word_count(s: Clusters, row: int) -> int:
-    return max(s.rows.bounds[row, 2] - s.rows.bounds[row, 0] - 1, 0)
+    return max(s.rows.bounds[row, END] - s.rows.bounds[row, START] - 1, 0)
 
 
-@kernel.move.register(Clusters)
+@operations.move.register(Clusters)
 def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     s.sizes[slot] += sign
 
 
-@kernel.rebuild.register(Clusters)
+@operations.rebuild.register(Clusters)
 def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
     for slot in range(capacity):
         s.sizes[slot] = 0
@@ -109,7 +113,7 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
         s.sizes[label] += 1
 
 
-@kernel.score.register(Clusters)
+@operations.score.register(Clusters)
 def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
     for slot in range(low, high):
         is_option = s.sizes[slot] > 0 or slot == s.offered[0]
@@ -117,29 +121,39 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
     s.offered[0] = -1
 
 
-@kernel.may_be_alone.register(Clusters)
+@operations.density.register(Clusters)
+def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
+    operations.score(s, row, own, np.int64(0), high, out)
+    for slot in range(high):
+        out[slot] /= s.power
+
+
+@operations.may_be_alone.register(Clusters)
 def _may_be_alone(s: Clusters, row: int, rng: Generator) -> bool:
     """An offer costs as much as ten scores, and it is splits that open clusters for long rows."""
     return rng.random() * _word_count(s, row) < _OFFERED_WORDS
 
 
-@kernel.offer.register(Clusters)
+@operations.offer.register(Clusters)
 def _offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
-    absent, alpha = s.width - _word_count(s, row), s.alphas[spare]
-    s.offered[0], s.offered[1] = spare, draw_gamma(s.shape * absent, s.rate, rng) if absent else 0.0
-    alpha[s.width] = s.offered[1]
-    for word in s.rows.words[s.rows.bounds[row, 0] :][: _word_count(s, row)]:
-        alpha[word] = draw_gamma(s.shape, s.rate, rng)
-        alpha[s.width] += alpha[word]
+    absent, alpha, total = s.shapes[s.width], s.alphas[spare], 0.0
+    for word in s.rows.words[s.rows.bounds[row, START] :][: _word_count(s, row)]:
+        alpha[word] = draw_gamma(s.shapes[word], s.rate, rng)
+        absent, total = absent - s.shapes[word], total + alpha[word]
+    s.offered[0], s.offered[1] = (
+        spare,
+        draw_gamma(absent, s.rate, rng) if _word_count(s, row) < s.width else 0.0,
+    )
+    alpha[s.width] = total + s.offered[1]
 
 
-@kernel.take_offer.register(Clusters)
+@operations.take_offer.register(Clusters)
 def _take_offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
     """Gamma variables given their sum are that sum times a Dirichlet."""
     shares = s.fitted[0]
     for word in range(s.width):
-        shares[word] = draw_gamma(s.shape, 1.0, rng)
-    for word in s.rows.words[s.rows.bounds[row, 0] :][: _word_count(s, row)]:
+        shares[word] = draw_gamma(s.shapes[word], 1.0, rng)
+    for word in s.rows.words[s.rows.bounds[row, START] :][: _word_count(s, row)]:
         shares[word] = 0.0
     set_total(shares, s.width)
     for word in range(s.width):
@@ -147,12 +161,12 @@ def _take_offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
             s.alphas[spare, word] = max(s.offered[1] * (shares[word] / shares[s.width]), TINY)
 
 
-@kernel.relabel.register(Clusters)
+@operations.relabel.register(Clusters)
 def _relabel(s: Clusters, source: int, target: int) -> None:
     bags.copy_vector(s.alphas[source], s.alphas[target])
 
 
-@kernel.total_evidence.register(Clusters)
+@operations.total_evidence.register(Clusters)
 def _total_evidence(s: Clusters, labels: Array, sizes: Array, top: int) -> float:
     value = 0.0
     for row, slot in enumerate(labels):

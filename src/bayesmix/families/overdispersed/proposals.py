@@ -10,8 +10,17 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.families.overdispersed.bags import copy_vector, fill, log_likelihood, set_total, times_from
+from bayesmix.families.overdispersed.bags import (
+    END,
+    START,
+    copy_vector,
+    fill,
+    log_likelihood,
+    set_total,
+    times_from,
+)
 from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma, log_prior
+from bayesmix.families.overdispersed.newton import newton_step
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.gamma import log_gamma
@@ -35,23 +44,18 @@ def _curvature(alpha: Any, customers: Any) -> Any:
     return 1.0 + alpha * alpha * (customers - 1.0) / ((alpha + 0.55) * (alpha + customers - 0.45))
 
 
-@inlined
-def _clip(x: Any, least: float, most: float) -> Any:
-    return 0.0 - lanes.maximum(0.0 - lanes.maximum(x, least), -most)
-
-
 @compiled
 def _add_up_derivatives(s: Clusters) -> None:
     """The group's expected tables and curvatures at the mode so far, by word, with the prior's."""
     group, end, mode, curvatures, tables = (
         s.pool.group,
-        s.pool.group.bounds[0, 2],
+        s.pool.group.bounds[0, END],
         s.fitted[0],
         s.fitted[1],
         s.fitted[2],
     )
     for place in range(len(mode)):
-        tables[place] = curvatures[place] = s.shape
+        tables[place] = curvatures[place] = s.shapes[place]
     for at in range(0, end, WIDTH):
         alpha, counts = lanes.gather(mode, group.words, at), lanes.load(group.counts, at)
         times = lanes.maximum(times_from(group, at, end), 0.0 - times_from(group, at, end))
@@ -65,33 +69,14 @@ def _add_up_derivatives(s: Clusters) -> None:
 
 @compiled
 def _fit(s: Clusters) -> None:
-    """Newton's method in log parameters, as in EM. Leaves the group's mode and curvatures in `fitted`."""
-    mode, curvatures, steps, width = s.fitted[0], s.fitted[1], s.fitted[2], s.width
+    """Leave the group's mode and curvatures in `fitted`."""
+    mode, curvatures, tables, width = s.fitted[0], s.fitted[1], s.fitted[2], s.width
     copy_vector(s.pooled, mode)
     for _ in range(_FIT_STEPS):
         _add_up_derivatives(s)
-        rate = s.rate + (steps[width] - s.shape) / mode[width]
-        coupling = (curvatures[width] - s.shape) / mode[width] ** 2
-        pulls = squares = largest = lanes.splat(0.0)
-        for low in range(0, width, WIDTH):
-            alpha, curvature, tables = (
-                lanes.load(mode, low),
-                lanes.load(curvatures, low),
-                lanes.load(steps, low),
-            )
-            step = lanes.log(tables / (rate * alpha)) * tables / curvature
-            lanes.store(steps, low, step)
-            alpha *= lanes.first(width - low)
-            pulls, squares = pulls + alpha * _clip(step, -1.0, 1.0), squares + alpha * alpha / curvature
-        pull = coupling * lanes.total(pulls) / max(1 - coupling * lanes.total(squares), 0.05)
-        for low in range(0, width, WIDTH):
-            alpha, curvature = lanes.load(mode, low), lanes.load(curvatures, low)
-            step = lanes.load(steps, low) + _clip(pull * alpha / curvature, -1.0, 1.0)
-            step = _clip(step, -4.0, 2.0) * lanes.first(width - low)
-            lanes.store(mode, low, alpha * lanes.exp(step))
-            largest = lanes.maximum(largest, step * step * curvature)
-        set_total(mode, width)
-        if lanes.largest(largest) < 0.2:  # in posterior variances
+        rate = s.rate + (tables[width] - s.shapes[width]) / mode[width]
+        coupling = (curvatures[width] - s.shapes[width]) / mode[width] ** 2
+        if newton_step(mode, tables, curvatures, width, rate, coupling) < 0.2:
             return
 
 
@@ -146,9 +131,9 @@ def _adopt(s: Clusters, first: int, second: int) -> None:
 @kernel.draft_add.register(Clusters)
 def _draft_add(s: Clusters, row: int, slot: int) -> None:
     """A side's parameters are a running estimate: tables so far, over the rate so far."""
-    side, rows, end = slot & 1, s.rows, s.rows.bounds[row, 2]
+    side, rows, end = slot & 1, s.rows, s.rows.bounds[row, END]
     masses, scale, added = s.draft_masses[side], 1 / s.draft_rates[side], 0.0
-    for at in range(rows.bounds[row, 0], end, WIDTH):
+    for at in range(rows.bounds[row, START], end, WIDTH):
         alpha = scale * lanes.gather(masses, rows.words, at)
         lanes.store(s.spill, 0, _expected_tables(alpha, lanes.load(rows.counts, at)))
         for lane in range(min(WIDTH, end - at)):

@@ -10,10 +10,13 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.families.overdispersed.bags import Bags, fill, log_likelihood, set_total
-from bayesmix.families.overdispersed.clusters import Clusters, draw_gamma
+from bayesmix.families.overdispersed.bags import END, Bags, fill, log_likelihood, set_total, times_from
+from bayesmix.families.overdispersed.clusters import TINY, Clusters, draw_gamma
 from bayesmix.support.arrays import Array
+from bayesmix.support.compiler import lanes
+from bayesmix.support.compiler.gamma import log_gamma
 from bayesmix.support.compiler.jit import compiled
+from bayesmix.support.compiler.lanes import WIDTH
 
 _WORTH_A_BINOMIAL = 4.0  # expected tables
 
@@ -65,7 +68,7 @@ def _rescale(s: Clusters, group: Bags, alpha: Array, size: int, rng: Generator) 
     """A Metropolis step on the total, which the augmentation moves slowly when it is large."""
     log_factor = (2 * rng.random() - 1) * math.exp(2 * rng.random()) / math.sqrt(size)
     factor = math.exp(log_factor)
-    log_ratio = s.shape * s.width * log_factor - s.rate * alpha[s.width] * (factor - 1)
+    log_ratio = s.shapes[s.width] * log_factor - s.rate * alpha[s.width] * (factor - 1)
     log_ratio += log_likelihood(group, 0, alpha, factor) - log_likelihood(group, 0, alpha, 1.0)
     if math.log1p(-rng.random()) < log_ratio:
         for word in range(s.width + 1):
@@ -74,7 +77,7 @@ def _rescale(s: Clusters, group: Bags, alpha: Array, size: int, rng: Generator) 
 
 @compiled
 def _draw_parameters(s: Clusters, group: Bags, alpha: Array, rng: Generator) -> None:
-    entry, end, total, rate = 0, group.bounds[0, 2], alpha[s.width], s.rate
+    entry, end, total, rate = 0, group.bounds[0, END], alpha[s.width], s.rate
     while entry < end and group.words[entry] == s.width:  # the rows' totals come first
         for _ in range(int(-group.times[entry])):
             odds = draw_gamma(group.counts[entry], 1.0, rng) / draw_gamma(total + 1, 1.0, rng)
@@ -86,7 +89,41 @@ def _draw_parameters(s: Clusters, group: Bags, alpha: Array, rng: Generator) -> 
         while entry < end and group.words[entry] == word:
             entry += 1
         tables = draw_tables(alpha[word], group.counts[start:entry], group.times[start:entry], rng)
-        alpha[word] = draw_gamma(s.shape + tables, rate, rng)
+        alpha[word] = draw_gamma(s.shapes[word] + tables, rate, rng)
+    set_total(alpha, s.width)
+
+
+@compiled
+def _change(group: Bags, start: int, end: int, before: float, after: float) -> float:
+    """In the log-likelihood of some entries, when the parameter that they share changes."""
+    sums, constant = lanes.splat(0.0), math.lgamma(before) - math.lgamma(after)
+    for at in range(start, end, WIDTH):
+        counts = lanes.load(group.counts, at)
+        sums += times_from(group, at, end) * (
+            log_gamma(counts + after) - log_gamma(counts + before) + constant
+        )
+    return lanes.total(sums)
+
+
+@compiled
+def _walk_parameters(s: Clusters, group: Bags, alpha: Array, rng: Generator) -> None:
+    """Under a power the augmentation fails, so each log parameter takes a Metropolis step instead."""
+    totals, end = 0, group.bounds[0, END]
+    while totals < end and group.words[totals] == s.width:
+        totals += 1
+    entry = totals
+    for word in range(s.width):
+        start, information = entry, s.shapes[word]
+        while entry < end and group.words[entry] == word:
+            information, entry = information + group.times[entry], entry + 1
+        step = 2 * rng.standard_normal() / min(math.sqrt(information), information)
+        proposed = alpha[word] * math.exp(min(step, 600.0))
+        total = max(alpha[s.width] - alpha[word], 0.0) + proposed
+        if TINY < proposed < 1e30:
+            log_ratio = s.shapes[word] * step - s.rate * (proposed - alpha[word])
+            log_ratio += _change(group, start, entry, alpha[word], proposed)
+            if math.log1p(-rng.random()) < log_ratio + _change(group, 0, totals, alpha[s.width], total):
+                alpha[word], alpha[s.width] = proposed, total
     set_total(alpha, s.width)
 
 
@@ -101,4 +138,7 @@ def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
         if size:
             fill(s.pool, s.rows, s.by_slot[s.ends[slot] - size : s.ends[slot]])
             _rescale(s, s.pool.group, s.alphas[slot], size, rng)
-            _draw_parameters(s, s.pool.group, s.alphas[slot], rng)
+            if s.power == 1:
+                _draw_parameters(s, s.pool.group, s.alphas[slot], rng)
+            else:
+                _walk_parameters(s, s.pool.group, s.alphas[slot], rng)

@@ -7,9 +7,6 @@ import numpy as np
 
 from bayesmix.support.arrays import Array
 
-#: The columns of a trace.
-TRACED = ("n_clusters", "lp", "entropy", "alpha", "concentration")
-
 #: A chain stores at most this many labels, or `LEAST_STORED` partitions if that is more.
 LABELS_STORED, LEAST_STORED = 4_000_000, 16
 
@@ -19,16 +16,21 @@ class Position:
     """The whole state of a chain. Equal positions give equal futures."""
 
     labels: Array
-    alpha: float
-    sampled: Array  # the family's continuous variables; empty before the first sweep
+    hyperparameters: dict[str, Any]  # those that are learned, by name
+    sampled: list[Array]  # the family's other continuous variables; none before the first sweep
     tuning: Array  # the sampler's own: proposals a sweep, or the order of the sticks
     rng: dict[str, Any]
 
     @classmethod
     def of(
-        cls, labels: Array, alpha: float, sampled: Array, tuning: Array, rng: np.random.Generator
+        cls,
+        labels: Array,
+        hyperparameters: dict[str, Any],
+        sampled: list[Array],
+        tuning: Array,
+        rng: np.random.Generator,
     ) -> "Position":
-        return cls(labels.astype(np.int32), alpha, sampled, tuning, dict(rng.bit_generator.state))
+        return cls(labels.astype(np.int32), hyperparameters, sampled, tuning, dict(rng.bit_generator.state))
 
     def generator(self) -> np.random.Generator:
         bits: Any = np.random.PCG64()
@@ -41,14 +43,12 @@ class Batch:
     """The outcome of some sweeps."""
 
     position: Position
-    trace: Array  # draws x TRACED
+    trace: dict[str, Array]  # each quantity's draws
     partitions: Array  # kept draws x rows
     work: float
 
 
 class Sampler(Protocol):
-    def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position: ...
-
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         """Run `warmup` sweeps, then one draw for each flag of `kept`, storing the flagged partitions."""
 
@@ -62,7 +62,7 @@ def stride_for(draws: int, n: int) -> int:
 @dataclasses.dataclass(frozen=True)
 class Chain:
     position: Position
-    trace: Array
+    trace: dict[str, Array]
     partitions: Array  # those of the draws `stored`
     stored: Array
     sweeps: int = 0  # warm-up included
@@ -71,7 +71,11 @@ class Chain:
     @classmethod
     def at(cls, position: Position) -> "Chain":
         nothing = np.zeros((0, len(position.labels)), np.uint8)
-        return cls(position, np.zeros((0, len(TRACED))), nothing, np.zeros(0, np.int64))
+        return cls(position, {}, nothing, np.zeros(0, np.int64))
+
+    @property
+    def drawn(self) -> int:
+        return len(self.trace.get("lp", ()))
 
     def extended(self, batch: Batch, warmup: int, kept: Array, stride: int) -> "Chain":
         stays = self.stored % stride == 0
@@ -79,11 +83,14 @@ class Chain:
         if len(batch.partitions):
             narrowest = np.min_scalar_type(batch.partitions.max())
             partitions = np.concatenate([partitions, batch.partitions.astype(narrowest)])
+        trace = batch.trace if len(kept) else self.trace
+        if len(kept) and self.drawn:
+            trace = {name: np.concatenate([draws, batch.trace[name]]) for name, draws in self.trace.items()}
         return Chain(
             batch.position,
-            np.concatenate([self.trace, batch.trace]),
+            trace,
             partitions,
-            np.concatenate([self.stored[stays], len(self.trace) + np.flatnonzero(kept)]),
+            np.concatenate([self.stored[stays], self.drawn + np.flatnonzero(kept)]),
             self.sweeps + warmup + len(kept),
             self.work + batch.work,
         )

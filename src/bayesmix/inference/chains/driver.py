@@ -1,127 +1,64 @@
-"""The one loop that runs chains: threads or a Dask cluster, progress, Ctrl-C, and when to stop."""
+"""The one loop that runs chains: threads or a Dask cluster, progress, checkpoints and Ctrl-C."""
 
 import concurrent.futures
 import contextlib
-import dataclasses
-import math
-import statistics
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from bayesmix.inference.chains.chain import TRACED, Batch, Chain, Position, Sampler, stride_for
-from bayesmix.inference.chains.verdict import Verdict, judge
+from bayesmix.inference.chains.chain import Batch, Position, Sampler
+from bayesmix.inference.chains.run import Run
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import fits_in_memory
+from bayesmix.support.checks import ConvergenceWarning
 from bayesmix.support.cluster import hold, large_tasks
-from bayesmix.support.progress import Report
+from bayesmix.support.compiler.jit import clock
+from bayesmix.support.files import warning_if_unwritten
+from bayesmix.support.progress import Report, reporting
 from bayesmix.support.threads import thread_pool
 
-#: Operations that one chain may spend when `draws` is not stated; a core does about 5e8 a second.
-BUDGET = 3e10
-WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
-_TRIAL_SWEEPS, _LEAST_DRAWS = 30, 50
-_BATCH_WORK = 3e8
-
-
-@dataclasses.dataclass
-class Run:
-    """Chains and how far they are to go. `warmup` and `draws` are the current goal of each."""
-
-    chains: list[Chain]
-    warmup: int
-    draws: int
-    is_warmup_stated: bool
-    is_draws_stated: bool
-    budget: float = BUDGET
-    dispersed: bool = True
-    discarded: int = 0  # first draws that count as warm-up after all
-    is_finished: bool = False
-
-    @classmethod
-    def of(cls, positions: list[Position], warmup: int | None, draws: int | None, **options: Any) -> "Run":
-        stated = (warmup is not None, draws is not None)
-        first_warmup = _TRIAL_SWEEPS if warmup is None else warmup
-        return cls(
-            [Chain.at(position) for position in positions], first_warmup, draws or 0, *stated, **options
-        )
-
-    @property
-    def drawn(self) -> int:
-        """Draws that every chain has made."""
-        return min(len(chain.trace) for chain in self.chains)
-
-    def check_room(self, draws: int) -> None:
-        fits_in_memory(160.0 * len(self.chains) * draws, f"{draws:,} draws a chain", "ask for fewer")
-
-    def traces(self) -> dict[str, Array]:
-        stacked = np.stack([chain.trace[self.discarded : self.drawn] for chain in self.chains])
-        return {name: stacked[..., column] for column, name in enumerate(TRACED)}
-
-    def stored(self) -> Array:
-        """The draws whose partitions every chain has stored."""
-        shared = self.chains[0].stored
-        for chain in self.chains[1:]:
-            shared = np.intersect1d(shared, chain.stored)
-        return shared[shared >= min(self.discarded, shared.max(initial=0))]
-
-    def stored_numbers(self) -> Array:
-        """Their places in `traces`."""
-        return np.maximum(self.stored() - self.discarded, 0)
-
-    def partitions(self) -> Array:
-        stored = self.stored()
-        return np.stack([chain.partitions[np.searchsorted(chain.stored, stored)] for chain in self.chains])
-
-    def verdict(self, names: list[str], partitions: Array) -> Verdict:
-        traces = self.traces()
-        return judge({name: traces[name] for name in names}, partitions, self.dispersed)
-
-    def plan_further(self, is_converged: Callable[[], bool]) -> None:
-        """With the goal reached, set the next one or finish.
-
-        This depends on operations, never on the clock.
-        """
-        rate = max(statistics.fmean(chain.work / max(chain.sweeps, 1) for chain in self.chains), 1.0)
-        affordable = int(self.budget / rate) - self.chains[0].sweeps
-        if not self.is_warmup_stated and self.warmup == _TRIAL_SWEEPS:
-            self.warmup = int(np.clip(self.budget / rate / 3, 2 * _TRIAL_SWEEPS, WARMUP))
-        elif self.is_draws_stated:
-            self.is_finished = True
-        elif self.draws == 0:
-            self.draws = int(np.clip(affordable, _LEAST_DRAWS, DRAWS))
-        elif (
-            len(self.chains) < 2 or affordable < self.draws // 8 or self.draws >= MOST_DRAWS or is_converged()
-        ):
-            self.is_finished = True
-        else:
-            self.draws = min(self.draws + min(affordable, math.ceil(self.draws / 2)), MOST_DRAWS)
-            self.discarded = 0 if self.is_warmup_stated else self.draws // 4
-
-    def next_batch(self, chain: Chain) -> tuple[int, Array]:
-        """Warm-up sweeps and kept flags for a chain's next batch, short enough for progress and Ctrl-C."""
-        sweeps = max(int(_BATCH_WORK * chain.sweeps / chain.work), 1) if chain.work else 1
-        warmup = min(sweeps, max(self.warmup - chain.sweeps, 0))
-        is_on_trial = not self.is_warmup_stated and self.warmup == _TRIAL_SWEEPS
-        first = len(chain.trace)
-        draws = 0 if is_on_trial else min(sweeps - warmup, self.draws - first)
-        return warmup, np.arange(first, first + draws) % self.stride == 0
-
-    @property
-    def stride(self) -> int:
-        return stride_for(self.draws, len(self.chains[0].position.labels))
+CHECKPOINT_SECONDS = 20.0
 
 
 def drive(
     sampler: Sampler,
     run: Run,
-    is_converged: Callable[[], bool],
-    report: Report,
+    progress: bool | None,
     client: Any = None,
-    checkpoint: Callable[[], None] = lambda: None,
+    save: Callable[[float], None] | None = None,
+) -> float:
+    """Advance `run` in place until it is finished or interrupted, and return the seconds that it took.
+
+    `save` writes a checkpoint, given the seconds so far.
+    """
+    run.check_room(run.draws)
+    began = saved = clock()
+
+    def save_if_due(seconds: float) -> None:
+        nonlocal saved
+        if save is not None and clock() - saved >= seconds:
+            with warning_if_unwritten("the run goes on without it"):
+                save(clock() - began)
+            saved = clock()
+
+    try:
+        with reporting("sweeps", progress) as report:
+            _run_batches(sampler, run, report, client, lambda: save_if_due(CHECKPOINT_SECONDS))
+    except KeyboardInterrupt:
+        if not run.has_draws:
+            raise
+        warnings.warn(f"interrupted; the {run.drawn:,} draws a chain so far are kept", ConvergenceWarning, 4)
+    finally:
+        seconds = clock() - began
+        save_if_due(0.0)
+    if not run.verdict().converged:
+        warnings.warn(f"{run.verdict().sentence} extend() samples on.", ConvergenceWarning, 4)
+    return seconds
+
+
+def _run_batches(
+    sampler: Sampler, run: Run, report: Report, client: Any, checkpoint: Callable[[], None]
 ) -> None:
-    """Advance `run` in place. It is whole between batches, so an interruption loses only those in flight."""
+    """The run is whole between batches, so an interruption loses only those in flight."""
     stack = contextlib.ExitStack()
     if client is None:
         executor: Any = stack.enter_context(thread_pool(len(run.chains)))
@@ -151,7 +88,7 @@ def drive(
                     )
                     submit(number)
                 checkpoint()
-            run.plan_further(is_converged)
+            run.plan_further()
     finally:
         for future in pending:
             future.cancel()

@@ -11,7 +11,7 @@ from bayesmix.inference.partitions import distances
 from bayesmix.support.arrays import Array, spread_out
 
 MOST_R_HAT, LEAST_ESS, MOST_DISAGREEMENT = 1.05, 100, 1.1
-_COMPARED_DRAWS = 200
+_COMPARED_DRAWS, _JUDGED_ENTRIES = 200, 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,18 +21,15 @@ class Verdict:
     table: pd.DataFrame  # mean, sd, r_hat and ess_bulk of each quantity
 
 
-def judge(traces: dict[str, Array], partitions: Array = None, dispersed: bool = True) -> Verdict:
+def judge(traces: dict[str, Array], partitions: Array | None = None, dispersed: bool = True) -> Verdict:
     """traces: chains x draws by name. partitions: chains x stored draws x rows."""
     # Rounding keeps a constant log joint constant, whichever slots its clusters are in.
     rounded = {name: draws.round(6) if name in ("lp", "entropy") else draws for name, draws in traces.items()}
-    rows = {
-        name: (draws.mean(), draws.std(), diagnostics.r_hat(draws), diagnostics.bulk_ess(draws))
-        for name, draws in rounded.items()
-    }
+    rows = {name: _diagnosed(draws) for name, draws in rounded.items()}
     faults = [f"R-hat of {name} is {row[2]:.2f}" for name, row in rows.items() if row[2] > MOST_R_HAT]
     faults += [f"ESS of {name} is {row[3]:.0f}" for name, row in rows.items() if row[3] < LEAST_ESS]
     faults += [f"{name} is not finite" for name, draws in traces.items() if not np.isfinite(draws).all()]
-    chains, draws = next(iter(traces.values())).shape
+    chains, draws = next(iter(traces.values())).shape[:2]
     if partitions is not None and chains > 1 and partitions.shape[1] > 4:
         rows["partition"] = (math.nan, math.nan, disagreement(partitions), math.nan)
         if rows["partition"][2] > MOST_DISAGREEMENT:
@@ -59,6 +56,14 @@ def judge(traces: dict[str, Array], partitions: Array = None, dispersed: bool = 
     if not dispersed:
         sentence += " The chains started together, so a mode that none of them found would not show."
     return Verdict(True, sentence, table)
+
+
+def _diagnosed(draws: Array) -> tuple[float, float, float, float]:
+    """Mean, standard deviation, R-hat and ESS. A vector has no mean here, and its worst entry is judged."""
+    if draws.ndim == 2:
+        return draws.mean(), draws.std(), diagnostics.r_hat(draws), diagnostics.bulk_ess(draws)
+    entries = np.moveaxis(draws[..., spread_out(draws.shape[2], _JUDGED_ENTRIES)], 2, 0)
+    return math.nan, math.nan, max(map(diagnostics.r_hat, entries)), min(map(diagnostics.bulk_ess, entries))
 
 
 def disagreement(partitions: Array) -> float:

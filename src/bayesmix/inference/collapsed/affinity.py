@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from bayesmix.families.base import unit_rows, with_entries
+from bayesmix.families.words import unit_rows, with_entries
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled, entry_point
 from bayesmix.support.threads import map_threads, thread_count

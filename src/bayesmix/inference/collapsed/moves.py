@@ -51,6 +51,7 @@ def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator)
         target = choose(p.scores, p.log_join, lanes_to(end), rng.random())
         p.log_join[spare] = -math.inf
         p.log_join[own] = own_weight
+        kernel.redraw(state, row, own, np.int64(target), rng)
         if target != own:
             if target == spare:
                 kernel.take_offer(state, row, spare, rng)

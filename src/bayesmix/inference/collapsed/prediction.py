@@ -1,14 +1,20 @@
-"""The compiled entry points that score rows against one stored partition after another."""
+"""Scoring rows against one stored partition after another, with the parameters integrated out."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from bayesmix.data.dataset import stack
 from bayesmix.families import kernel
 from bayesmix.inference.choice import peak_of
 from bayesmix.inference.collapsed.partition import SPARE, Partition, reassign
+from bayesmix.inference.collapsed.seating import Arrays, Seating
+from bayesmix.inference.partitions import matching
+from bayesmix.inference.prediction import Draw, Predictor
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
@@ -55,3 +61,49 @@ def weigh(
         scale = 1 / lanes.total(sums)
         for slot in range(np.uint64(len(owners))):
             result[np.uint64(owners[slot])] += scale * p.scores[slot]
+
+
+class CollapsedPredictor(Predictor):
+    @functools.cached_property
+    def _seating(self) -> Seating:
+        return Seating(
+            self.model, stack([self.data, self.scored]) if self.is_new else self.data, len(self.data)
+        )
+
+    @functools.cached_property
+    def _rows(self) -> Array:
+        """Those to score, in the kernel's order."""
+        order, first = self._seating.kernel.order, len(self.data) * self.is_new
+        return (
+            np.arange(first, first + len(self.scored))
+            if order is None
+            else order[order >= first].astype(np.int64)
+        )
+
+    def _seated(self, draws: list[Draw], rng: Generator) -> Iterator[tuple[Draw, Arrays]]:
+        seating, family, arrays = self._seating, self.model.family, None
+        capacity = seating.capacity_for(self.slots + 1, self.slots + 1)
+        is_fixed = family.is_conjugate and not family.hyperpriors() and not self.data.n_missing
+        for draw in draws:
+            if arrays is None or seating.outer:
+                arrays = seating.seated(capacity, draw.labels, draw.hyperparameters, [], rng)
+            elif is_fixed and np.mean(draw.labels != arrays.seats.labels) < 0.3:
+                reseat(*arrays, draw.labels.astype(np.int32))
+            else:
+                seating.load(arrays, draw.labels, draw.hyperparameters, [], rng)
+            yield draw, arrays
+
+    def _weigh(self, arrays: Arrays, log_weights: Array, owners: Array, out: Array, rng: Generator) -> None:
+        padded = lanes.full((len(log_weights), lanes.padded(self.slots)), -np.inf)
+        padded[:, : self.slots] = log_weights
+        weigh(arrays.state, arrays.seats, self._rows, padded, owners, out, rng)
+
+    def _log_densities(self, draws: list[Draw], rng: Generator) -> Iterator[Array]:
+        for draw, arrays in self._seated(draws, rng):
+            out = np.empty((len(self._rows), 1))
+            self._weigh(arrays, self._log_weights(draw, True), np.zeros(0, np.int64), out, rng)
+            yield out[:, 0]
+
+    def _add_chances(self, draws: list[Draw], summary: Array, total: Array, rng: Generator) -> None:
+        for draw, arrays in self._seated(draws, rng):
+            self._weigh(arrays, self._log_weights(draw, False), matching(draw.labels, summary), total, rng)

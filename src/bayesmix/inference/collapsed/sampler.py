@@ -1,113 +1,186 @@
 """The collapsed sampler as the driver sees it: slots that grow and shrink around the compiled sweep."""
 
+import dataclasses
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.inference.chains.chain import TRACED, Batch, Position
+from bayesmix.families.kernel import states_in
+from bayesmix.inference.chains.chain import Batch, Position
 from bayesmix.inference.collapsed import partition, sweep
 from bayesmix.inference.collapsed.affinity import affinity
+from bayesmix.inference.collapsed.prediction import CollapsedPredictor
+from bayesmix.inference.collapsed.seating import Arrays, Seating
+from bayesmix.inference.engine import most_starting_clusters
+from bayesmix.inference.passes import Passes
+from bayesmix.inference.prediction import Draw, Predictor
+from bayesmix.inference.shards import LocalRows, Shards
 from bayesmix.model.mixture import Mixture
-from bayesmix.priors.hyperprior import quantile
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import fits_in_memory
-from bayesmix.support.compiler.lanes import WIDTH
 
 #: Operations spent on split-merge and on group moves in a sweep, relative to its Gibbs scan.
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
 #: Past this many rows the moves' scattered reads miss the cache, so their shares shrink.
 _CACHED_ROWS = 4000
 _SWEEPS_A_ROUND = 4
-
-
-class Seating:
-    """A model's statistics for some partition of the first n rows of the data."""
-
-    def __init__(self, model: Mixture, data: Dataset, n: int) -> None:
-        self.model, self.n = model, n
-        self.make_state = model.family.kernel_factory(data)
-        self.bytes_a_slot = model.family.costs(data)[2]
-
-    def capacity_for(self, top: int, least: int = 0) -> int:
-        """An odd number of cache lines a row of slots, since even strides collide in the cache."""
-        wanted = max(min(top + top // 4 + WIDTH, self.model.prior.most_clusters, self.n), least) + 1 + WIDTH
-        return 16 * (math.ceil(wanted / 16) | 1) if wanted > 32 else 32
-
-    def allocate(self, capacity: int, alpha: float) -> tuple[Any, partition.Partition, Any]:
-        remedy = "use fewer features, or a prior that makes fewer clusters"
-        fits_in_memory(capacity * self.bytes_a_slot, f"the statistics of {capacity:,} clusters", remedy)
-        law = self.model.prior.law(self.n, capacity, alpha)
-        return self.make_state(capacity), partition.allocate(self.n, capacity), law
-
-    def load(self, arrays: Any, labels: Array, sampled: Array, rng: np.random.Generator) -> None:
-        """Seat the rows. Explicit parameters that are not given are drawn given the labels."""
-        state, seats, _ = arrays
-        seats.labels[:] = labels
-        if sampled.size:
-            state.sampled[: len(sampled)] = sampled
-        sweep.load(*arrays)
-        if not sampled.size and not self.model.family.is_conjugate:
-            sweep.settle(state, seats, np.argsort(labels, kind="stable").astype(np.int32), rng)
+_OUTER_WORK = 1e6  # operations to update hyperparameters outside the compiled sweep
+#: Explicit parameters fit a small cluster too well for its rows to leave, so chains start from few.
+_MOST_EXPLICIT_CLUSTERS = 30
 
 
 class CollapsedSampler:
+    title, is_truncated, is_for_conjugates = "collapsed Gibbs", False, True
+
     def __init__(
-        self, model: Mixture, data: Dataset, shares: tuple[float, float] | None = None, scan: bool = True
-    ):
-        family, n = model.family, len(data)
-        shares = shares or (SHARES if family.is_conjugate else EXPLICIT_SHARES)
-        self.seating = Seating(model, data, n)
-        self.alike = affinity(family.words(data) if any(shares) else None, n)
+        self, model: Mixture, rows: LocalRows, split_merge: bool = True, shares: Any = None, scan: bool = True
+    ) -> None:
+        family, n = model.family, len(rows)
+        shares = shares or ((SHARES if family.is_conjugate else EXPLICIT_SHARES) if split_merge else (0, 0))
+        self.model, self.rows, self.seating = model, rows, Seating(model, rows.data, n)
+        kernel = self.seating.kernel
+        self.alike = affinity(kernel.words if any(shares) else None, n)
         has_neighbours = len(self.alike.neighbours.items) > 0
         self.shares = np.array([shares[0], shares[1] * has_neighbours]) / math.sqrt(max(n / _CACHED_ROWS, 1))
-        self.order = family.scan_order(data).astype(np.int32)[: n if scan else 0]
-        self.costs = tuple(map(float, family.costs(data)[:2]))
-        self.constant = family.likelihood_power * float(family.row_constants(data).sum())
-        self.live: dict[int, Any] = {}
+        self.order = (np.arange(n) if kernel.order is None else kernel.order).astype(np.int32)[
+            : n if scan else 0
+        ]
+        self.constant = family.power * float(family.log_base_measure(rows.data).sum())
+        self.live: dict[int, tuple[Any, Arrays]] = {}
 
-    def start(self, labels: Array, alpha: float, rng: np.random.Generator) -> Position:
+    @classmethod
+    def refusal(cls, model: Mixture, rows: LocalRows) -> str | None:
+        family, prior = model.family, model.prior
+        if family.is_conjugate != cls.is_for_conjugates:
+            is_or_not = "is conjugate" if family.is_conjugate else "is not conjugate"
+            return f"{type(family).__name__} {is_or_not}, so it needs another sampler; use method='auto'"
+        if isinstance(rows, Shards):
+            return "this sampler needs all rows in one process; on shards use EM or blocked Gibbs"
+        if not family.is_conjugate and prior.refusal("collapsed") and not prior.refusal("blocked"):
+            return f"{type(family).__name__} can be sampled only under a symmetric prior on the weights"
+        refusal = prior.refusal("collapsed") or family.refusal("collapsed", rows.pilot.width)
+        if refusal is None:
+            prior.check_for_rows(len(rows))
+        return refusal
+
+    @staticmethod
+    def predictor(model: Mixture, data: Dataset, new: Dataset | None, draws: list[Draw]) -> Predictor:
+        slots = max(int(each.labels.max()) for each in draws) + 2
+        return CollapsedPredictor(model, data, new, draws, slots, functools.partial(_weights, model))
+
+    def scatter(self, dispersion: float, rng: np.random.Generator) -> Array:
+        n, most = len(self.rows), math.inf if self.model.family.is_conjugate else _MOST_EXPLICIT_CLUSTERS
+        crowded = min(most_starting_clusters(n), self.model.prior.most_clusters, most)
+        return rng.integers(round(crowded**dispersion), size=n)
+
+    def start(self, labels: Array, hyperparameters: dict[str, Any], rng: np.random.Generator) -> Position:
         labels = np.unique(labels, return_inverse=True)[1]
-        proposals = self.shares * math.sqrt(len(labels)) / 4
-        return Position.of(labels, alpha, np.zeros((0, 0)), proposals, rng)
+        return Position.of(labels, hyperparameters, [], self.shares * math.sqrt(len(labels)) / 4, rng)
 
     def labels_after(
         self, sweeps: int, labels: Array, rng: np.random.Generator, least_gain: float = -math.inf
     ) -> Array:
         """A short run for pilots and seeds, which ends early if a round gains under `least_gain` a row."""
-        position = self.start(labels, quantile(self.seating.model.prior.hyperparameter()), rng)
+        position = self.start(
+            labels, self.model.prior.starting_values() | self.model.family.starting_values(), rng
+        )
         chain, log_joint = id(rng), -math.inf  # seeds share a sampler among threads
         for _ in range(sweeps // _SWEEPS_A_ROUND):
             batch = self.advance(chain, position, _SWEEPS_A_ROUND - 1, np.zeros(1, bool))
-            position, before, log_joint = batch.position, log_joint, batch.trace[0, TRACED.index("lp")]
+            position, before, log_joint = batch.position, log_joint, batch.trace["lp"][0]
             if log_joint - before < least_gain * len(labels):
                 break
-        del self.live[chain]
+        self.live.pop(chain, None)
         return position.labels
 
     def advance(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
+        if not self.seating.outer:
+            return self._sweeps(chain, position, warmup, kept)
+        batches = []
+        for draw in range(-warmup, len(kept)):
+            self.live.pop(chain, None)
+            batches.append(
+                self._sweeps(
+                    chain, self._with_outer_drawn(position), int(draw < 0), kept[draw : draw + 1][: draw >= 0]
+                )
+            )
+            position = batches[-1].position
+        trace = {name: np.concatenate([each.trace[name] for each in batches]) for name in batches[0].trace}
+        work = sum(each.work + _OUTER_WORK for each in batches)
+        return Batch(position, trace, np.concatenate([each.partitions for each in batches]), work)
+
+    @functools.cached_property
+    def _passes(self) -> Passes:
+        return Passes(self.model.family.at(), self.rows, 1)
+
+    def _with_outer_drawn(self, position: Position) -> Position:
+        family, rng, values = self.model.family, position.generator(), dict(position.hyperparameters)
+        sizes = np.bincount(position.labels)
+        self.model.prior.given_sizes(sizes, values, rng)
+        if own := {name: values[name] for name in family.hyperpriors() if name in self.seating.outer}:
+            sums = self._passes.of_labels(position.labels, len(sizes)).sums
+            values |= family.draw_hyperparameters(self._passes.survey, sums[:, sizes > 0], own, rng)
+        return dataclasses.replace(position, hyperparameters=values, rng=dict(rng.bit_generator.state))
+
+    def _sweeps(self, chain: int, position: Position, warmup: int, kept: Array) -> Batch:
         """The draws do not depend on the capacity, so a batch that outgrows it is simply run again."""
-        capacity = self.seating.capacity_for(int(position.labels.max()) + 1)
-        trace = np.zeros((len(kept), len(TRACED)))
+        seating, values, costs = self.seating, dict(position.hyperparameters), self.seating.kernel.costs
+        capacity = seating.capacity_for(int(position.labels.max()) + 1)
+        table = np.zeros(
+            (len(kept), len(sweep.RECORDED) + sum(map(math.prod, seating.kernel.learns.values())))
+        )
         partitions = np.zeros((np.count_nonzero(kept), len(position.labels)), np.int32)
         left_at, arrays = self.live.pop(chain, (None, None))
-        if left_at != position.rng or len(arrays[1].sizes) > 1.5 * capacity:
+        if arrays is None or left_at != position.rng or len(arrays.seats.sizes) > 1.5 * capacity:
             arrays = None
         while True:
             rng = position.generator()
-            if arrays is None:
-                arrays = self.seating.allocate(capacity, position.alpha)
-                self.seating.load(arrays, position.labels, position.sampled, rng)
-            state, seats, law = arrays
-            plan = sweep.Plan(self.order, position.tuning.copy(), self.shares, *self.costs)
-            work = sweep.run(*arrays, self.alike, plan, warmup, trace, kept, partitions, rng)
+            arrays = arrays or seating.seated(capacity, position.labels, values, position.sampled, rng)
+            plan = sweep.Plan(
+                self.order, position.tuning.copy(), self.shares, float(costs.score), float(costs.place)
+            )
+            work = sweep.run(*arrays, self.alike, plan, warmup, table, kept, partitions, rng)
             if work >= 0:
                 break
-            capacity = self.seating.capacity_for(3 * len(seats.sizes) // 2, len(seats.sizes))
-            arrays = state = None
-        trace[:, TRACED.index("lp")] += self.constant
-        sampled = state.sampled[: seats.tally[partition.TOP]].copy()
-        reached = Position.of(seats.labels, law.alpha[0], sampled, plan.proposals, rng)
+            capacity, arrays = (
+                seating.capacity_for(3 * len(arrays.seats.sizes) // 2, len(arrays.seats.sizes)),
+                None,
+            )
+        recorded = dict(zip(sweep.RECORDED, table.T, strict=False)) | seating.learned_in(
+            table[:, len(sweep.RECORDED) :]
+        )
+        trace = {"n_clusters": recorded["n_clusters"].astype(int), "lp": recorded["lp"] + self.constant}
+        trace |= {
+            name: recorded.get(name, np.full(len(kept), values.get(name) if name in seating.outer else 0))
+            for name in ("entropy", *values)
+        }
+        states, top = states_in(arrays.state), arrays.seats.tally[partition.TOP]
+        values |= {
+            name: x[()] for name, x in seating.learned_in(np.concatenate([x.learned for x in states])).items()
+        }
+        values |= {"alpha": arrays.law.alpha[0]} if "alpha" in values else {}
+        sampled = [state.sampled[:top].copy() for state in states if state.sampled.size]
+        reached = Position.of(arrays.seats.labels, values, sampled, plan.proposals, rng)
         self.live[chain] = reached.rng, arrays
         return Batch(reached, trace, partitions, work)
+
+
+class AuxiliarySampler(CollapsedSampler):
+    """The same moves, for a family whose kernel carries its clusters' parameters."""
+
+    title, is_for_conjugates = "Neal's algorithm 8", False
+
+
+def _weights(model: Mixture, draw: Draw, sizes: Array, is_new: bool) -> Array:
+    """By the Chinese restaurant. The first empty slot stands for a new cluster, or a lone row's own does."""
+    prior, held = model.prior.at(draw.hyperparameters), np.bincount(draw.labels, minlength=sizes.shape[1])
+    clusters, cases = np.count_nonzero(sizes, axis=1), np.arange(len(sizes))
+    factors = prior.log_partition_factors(
+        len(draw.labels) + is_new, clusters.max() + 1, prior.hyperparameter()
+    )
+    weights = np.where(sizes > 0, sizes + prior.join_offset(), 0.0)
+    spares = np.where((held == 1)[cases] & (not is_new), cases, np.argmin(held > 0))
+    weights[cases, spares] = np.exp(factors[clusters] - factors[np.maximum(clusters - 1, 0)])
+    return weights / weights.sum(axis=1, keepdims=True)

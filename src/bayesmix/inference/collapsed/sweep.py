@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
@@ -21,6 +22,8 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled, entry_point
 from bayesmix.support.compiler.reference import by_reference
 
+#: The first columns of the table that `run` fills. The kernel's own hyperparameters follow.
+RECORDED = ("n_clusters", "lp", "entropy", "alpha")
 _SPLIT_MERGE = 0  # the first kind of move; the second is the group move
 _GROWTH_COST = 50.0  # operations to grow a group by one row
 _UPDATES_TO_SETTLE = 8
@@ -45,7 +48,7 @@ def load(state: Any, p: Partition, law: Law) -> None:
 
 @entry_point
 def settle(state: Any, p: Partition, by_slot: Array, rng: Generator) -> None:
-    """Draw explicit parameters given the labels: approximately, then by exact updates.
+    """Draw explicit parameters and missing cells given the labels: approximately, then by exact updates.
 
     `by_slot` sorts the rows.
     """
@@ -54,7 +57,10 @@ def settle(state: Any, p: Partition, by_slot: Array, rng: Generator) -> None:
         if size:
             kernel.settle(state, by_slot[end : end + size], slot, rng)
         end += size
+    kernel.rebuild(state, p.labels, len(p.sizes))
     for _ in range(_UPDATES_TO_SETTLE):
+        for row, slot in enumerate(p.labels):
+            kernel.redraw(state, row, np.int64(slot), np.int64(slot), rng)
         kernel.refresh(state, p.labels, p.sizes, rng)
 
 
@@ -69,7 +75,8 @@ def _record(state: Any, p: Partition, law: Law, out: Array) -> None:
             log_prior += law.log_rising[size]
             entropy -= size / n * math.log(size / n)
     out[0], out[1] = p.tally[CLUSTERS], log_prior + kernel.total_evidence(state, p.labels, p.sizes, top)
-    out[2], out[3], out[4] = entropy, law.alpha[0], kernel.learned(state)
+    out[2], out[3] = entropy, law.alpha[0]
+    kernel.record(state, out, np.int64(len(RECORDED)))
 
 
 @entry_point

@@ -1,10 +1,9 @@
 """The EM loop, for every family and prior."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,27 +13,39 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.support.arrays import Array, floored_log, map_arrays
 
-_STEPS_A_HEAT = 5
+_STEPS_A_TEMPERATURE = 5
+_PLAIN_STEPS, _MOST_EXTRAPOLATED = 6, 200_000  # before the first extrapolation; statistics x components
+
+
+class Point(NamedTuple):
+    weights: Array
+    parameters: Any  # in the formulas' form, with the components last
+    order: Array  # of the sticks; components keep their own places until they are returned
+
+    @classmethod
+    def of(cls, weights: Array, parameters: Any) -> "Point":
+        return cls(weights, parameters, np.arange(len(weights)))
+
+    def in_order(self) -> "Point":
+        if (self.order[1:] > self.order[:-1]).all():
+            return self
+        parameters = map_arrays(lambda each: np.take(each, self.order, axis=-1), self.parameters)
+        return self._replace(
+            weights=self.weights[self.order], parameters=parameters, order=np.sort(self.order)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
-    weights: Array
-    parameters: Any  # in the algebra's form, with K last
+    point: Point
     objective: tuple[float, ...] = ()  # at the start, then after each step
     converged: bool = False
-    steps: tuple[tuple[Array, Any], ...] = ()  # (weights, parameters) alongside `objective`, if asked for
+    steps: tuple[Point, ...] = ()  # alongside `objective`, if asked for
 
     @property
     def trace(self) -> Array:
         """The objective after each step, or at the start if none was taken."""
         return np.array(self.objective[1:] or self.objective)
-
-
-def in_order(weights: Array, parameters: Any, order: Array) -> tuple[Array, Any]:
-    if (order[1:] > order[:-1]).all():
-        return weights, parameters
-    return weights[order], map_arrays(lambda each: np.take(each, order, axis=-1), parameters)
 
 
 class EM:
@@ -45,69 +56,99 @@ class EM:
         self.soft = Rule.WHOLLY_SOFT if maximum_likelihood else Rule.SOFT
         self.passes = Passes(model.family, rows, self.k)
 
-    def _share(self, weights: Array, parameters: Any, power: float, rule: Rule) -> Totals:
-        return self.passes.share(self.passes.scores(parameters, floored_log(weights, NO_WEIGHT), power), rule)
+    def _share(self, point: Point, power: float, rule: Rule) -> tuple[Totals, float]:
+        natural, log_prior = self.passes.formulas.natural_parameters(point.parameters)
+        return self.passes.share(natural, floored_log(point.weights, NO_WEIGHT), power, rule), log_prior
 
-    def _maximise(self, totals: Totals, previous: Any, power: float) -> Any:
-        sizes, is_ml = totals.sizes, self.maximum_likelihood
-        parameters = self.passes.algebra.maximise(totals.stats, power * sizes, previous, is_ml)
+    def _expect(self, point: Point, power: float) -> tuple[Totals, float]:
+        """The E-step, and the objective at the point."""
+        totals, log_prior = self._share(point, power, Rule.HARD if self.hard else self.soft)
+        objective = totals.log_likelihood + power * self.passes.log_base_measure
+        if not self.maximum_likelihood:
+            objective += log_prior + self.model.prior.log_prior(point.weights[point.order])
+        return totals, objective
+
+    def _maximise(self, totals: Totals, previous: Point) -> Point:
+        prior, sizes, order, is_ml = self.model.prior, totals.sizes, previous.order, self.maximum_likelihood
+        parameters = self.passes.formulas.maximise(totals.sums, previous.parameters, is_ml)
         if is_ml and sizes.min() <= 1e-200:  # without a prior, nothing says where an empty component goes
-            return map_arrays(lambda new, old: np.where(sizes > 1e-200, new, old), parameters, previous)
-        return parameters
-
-    def iterate(self, start: Estimate, heat: float = 1.0) -> Iterator[tuple[tuple[Array, Any, Array], float]]:
-        """The arguments of `in_order`, and the objective: at the start, then after each step."""
-        family, prior, k = self.model.family, self.model.prior, self.k
-        weights, parameters, power = start.weights, start.parameters, family.likelihood_power / heat
-        order = np.arange(k)  # of the sticks; components keep their own places until they are returned
-        while True:
-            totals = self._share(weights, parameters, power, Rule.HARD if self.hard else self.soft)
-            objective = totals.log_likelihood + power * self.passes.constant
-            if not self.maximum_likelihood:
-                objective += float(self.passes.algebra.log_prior(parameters).sum())
-                objective += k * family.log_prior_constant() + prior.log_prior(weights[order])
-            yield (weights, parameters, order), objective
-            parameters, sizes = self._maximise(totals, parameters, power), totals.sizes
-            del totals  # so that the next pass can have its memory
-            if prior.is_ordered and not self.maximum_likelihood:
-                by_size = np.argsort(-sizes, kind="stable")
-                order = max(order, by_size, key=lambda each: self._value(sizes[each]))
-            weights = np.empty(k)
-            weights[order] = prior.mode(sizes[order], self.maximum_likelihood)
-
-    def anneal(self, start: Estimate, heats: Iterable[float]) -> Estimate:
-        """A few steps at each of falling temperatures, at which rows change sides more easily."""
-        for heat in heats:
-            state, _ = next(itertools.islice(self.iterate(start, heat), _STEPS_A_HEAT, None))
-            start = Estimate(*in_order(*state))
-        return start
+            parameters = map_arrays(
+                lambda new, old: np.where(sizes > 1e-200, new, old), parameters, previous.parameters
+            )
+        if prior.is_ordered and not is_ml:
+            order = max(order, np.argsort(-sizes, kind="stable"), key=lambda each: self._value(sizes[each]))
+        weights = np.empty(self.k)
+        weights[order] = prior.mode(sizes[order], is_ml)
+        return Point(weights, parameters, order)
 
     def _value(self, sizes: Array) -> float:
         """What the weights can add to the expected complete log posterior."""
         weights = self.model.prior.mode(sizes, False)
         return float(sizes @ np.log(weights)) + self.model.prior.log_prior(weights)
 
-    def improve(self, start: Estimate, max_iter: int, tol: float, history: bool = False) -> Estimate:
+    def iterate(
+        self, point: Point, temperature: float = 1.0, accelerate: bool = False
+    ) -> Iterator[tuple[Point, float]]:
+        """The point and its objective: at the start, then after each step."""
+        power, recent, reach = self.model.family.power / temperature, [], 4.0
+        totals, objective = self._expect(point, power)
+        accelerate = accelerate and not self.hard and totals.sums.size <= _MOST_EXTRAPOLATED
+        for step in itertools.count():
+            yield point, objective
+            recent += [totals] if accelerate and step >= _PLAIN_STEPS else []
+            if len(recent) == 3:
+                leap, recent = self._extrapolated(recent, reach, point, power), []
+                if leap and leap[2] > objective + 1e-7 * self.n:  # a smaller gain would pass for convergence
+                    (point, totals, objective), reach = leap, 2 * reach
+                    continue
+                reach = max(reach / 4, 2.0)
+                if leap and leap[2] > objective:
+                    (point, totals), reach = leap[:2], 8 * reach
+            point = self._maximise(totals, point)
+            totals = totals._replace(sums=totals.sizes)  # frees their memory for the next pass
+            totals, objective = self._expect(point, power)
+
+    def _extrapolated(self, recent: list[Totals], reach: float, point: Point, power: float) -> Any:
+        """SQUAREM (Varadhan & Roland 2008) on the sufficient statistics, which serves every family alike."""
+        first, second, third = (np.vstack([each.sums, each.sizes]) for each in recent)
+        change, bend = second - first, third - 2 * second + first
+        length = np.clip(np.sqrt(np.sum(change**2) / max(np.sum(bend**2), 1e-300)), 1.0, reach)
+        far = first + 2 * length * change + length**2 * bend
+        far = np.where((first >= 0) & (third >= 0), np.maximum(far, 0.05 * third), far)
+        try:
+            with np.errstate(all="ignore"):
+                point = self._maximise(recent[-1]._replace(sums=far[:-1], sizes=far[-1]), point)
+                return (point, *self._expect(point, power))
+        except np.linalg.LinAlgError:  # the leap left the space of covariances
+            return None
+
+    def anneal(self, point: Point, temperatures: Iterable[float]) -> Point:
+        """A few steps at each of falling temperatures, at which rows change sides more easily."""
+        for temperature in temperatures:
+            point, _ = next(itertools.islice(self.iterate(point, temperature), _STEPS_A_TEMPERATURE, None))
+        return point
+
+    def improve(
+        self, start: Estimate, max_iter: int, tol: float, history: bool = False, accelerate: bool = False
+    ) -> Estimate:
         """Step until the objective gains less than `tol` a row, or has taken `max_iter` steps in all."""
         objective, steps = list(start.objective[:-1]), list(start.steps[:-1])
-        for state, value in self.iterate(start):
+        for point, value in self.iterate(start.point, accelerate=accelerate and not history):
             objective.append(value)
-            if history:
-                steps.append(in_order(*state))
+            steps += [point.in_order()] if history else []
             converged = len(objective) > 1 and abs(objective[-1] - objective[-2]) < tol * self.n
             if converged or len(objective) > max_iter:
                 break
-        return Estimate(*in_order(*state), tuple(objective), converged, tuple(steps))
+        return Estimate(point.in_order(), tuple(objective), converged, tuple(steps))
 
-    def assess(self, estimate: Estimate) -> tuple[Array, Array, float, float]:
+    def assess(self, point: Point) -> tuple[Array, Array, float, float]:
         """Labels, expected sizes, and the log-likelihood of the rows alone and with those labels.
 
         The labels and sizes are under the family's power; the likelihoods are without it.
         """
-        share = functools.partial(self._share, estimate.weights, estimate.parameters)
-        power, constant = self.model.family.likelihood_power, self.passes.constant
-        hard, soft = share(power, Rule.HARD), share(power, self.soft)
-        alone = (soft if power == 1 else share(1.0, self.soft)).log_likelihood
-        of_weights = float(hard.sizes @ floored_log(estimate.weights, 0.0))
+        power, constant = self.model.family.power, self.passes.log_base_measure
+        hard, soft = (self._share(point, power, rule)[0] for rule in (Rule.HARD, self.soft))
+        alone = (soft if power == 1 else self._share(point, 1.0, self.soft)[0]).log_likelihood
+        of_weights = float(hard.sizes @ floored_log(point.weights, 0.0))
         complete = (hard.log_likelihood - of_weights) / power + of_weights
         return hard.labels, (hard if self.hard else soft).sizes, alone + constant, complete + constant

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from bayesmix.inference import engines
-from bayesmix.inference.em.loop import EM, Estimate, in_order
+from bayesmix.inference.em.loop import EM, Estimate, Point
 from bayesmix.inference.em.seeding import Seeder
+from bayesmix.inference.labels import checked_labels, within
+from bayesmix.inference.passes import Passes
 from bayesmix.inference.shards import LocalRows
-from bayesmix.model.encoded import Encoded
 from bayesmix.model.mixture import Mixture
 from bayesmix.support import checks
 from bayesmix.support.arrays import LOG_TINY, Array
+from bayesmix.support.compiler import lanes
 from bayesmix.support.progress import Report
 from bayesmix.support.threads import map_threads
 
 _MOST_THREADS = 4  # each holds a start's parameters
+_THREADS_FROM = 2e5  # multiplications in a pass
+_ROUGH_UP_TO = 5000  # rows
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,47 +39,60 @@ class Restarts:
         return EM(self.model, self.rows, self.maximum_likelihood, self.hard)
 
     @functools.cached_property
-    def _pilot(self) -> Encoded:
-        return Encoded(self.model.family, self.model.family.check(self.rows.pilot), self.em.passes.survey)
+    def _pilot(self) -> Passes:
+        passes, family = self.em.passes, self.model.family
+        is_whole = self.rows.pilot is self.rows.pieces[0]
+        return (
+            passes if is_whole else Passes(family, LocalRows(family.check(self.rows.pilot)), 1, passes.survey)
+        )
 
     @functools.cached_property
     def _seeder(self) -> Seeder:
-        return Seeder(self.model, self._pilot.data)
+        return Seeder(self.model, self._pilot.rows.data)
 
-    def from_seed(self, rng: np.random.Generator) -> Estimate:
+    def _seeded(self, rng: np.random.Generator, is_settled: bool) -> Estimate:
         """Seeds are smoothed by the prior even for maximum likelihood, which could never leave a zero."""
-        labels, k = self._seeder.labels(rng), self.em.k
+        labels, k = self._seeder.labels(rng, is_settled), self.em.k
         sizes = np.bincount(labels, minlength=k).astype(float)
         weights = self.model.prior.mode(sizes * len(self.rows) / len(labels) + 1e-3, self.maximum_likelihood)
-        start = Estimate(weights, self._pilot.fit(labels, k, steps=4))
-        start = self.em.anneal(start, self.model.family.seeding_heats)
+        point = Point.of(weights, self._pilot.fit(labels, k, most_steps=4))
+        return Estimate(self.em.anneal(point, self._seeder.annealing_temperatures))
+
+    def from_seed(self, rng: np.random.Generator, number: int) -> Estimate:
+        """k-means finds much the same seed each time, so on small data every second start is left rough."""
+        n = len(self.rows)
+        start = self._seeded(rng, is_settled=number % 2 == 0 or n > _ROUGH_UP_TO)
         # Among many rows, a start that is behind creeps on for long, and modes differ by far more.
-        looseness = float(np.clip(5 * len(self.rows), 1e4, 1e5))
-        return self.em.improve(start, self.max_iter, looseness * self.tol, self.history)
+        looseness = float(np.clip(5 * n, 1e2, 1e5))
+        return self.em.improve(start, self.max_iter, looseness * self.tol, self.history, accelerate=True)
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
         self._seeder  # noqa: B018  (made once, with `em`, before the threads ask for it)
-        return map_threads(self.from_seed, rngs, _MOST_THREADS)
+        # On small data a step is mostly Python's, and threads would only wait for each other.
+        is_small = self.rows.pilot.entries.size * lanes.padded(self.em.k) < _THREADS_FROM
+        return map_threads(
+            lambda x: self.from_seed(rngs[x], x), range(len(rngs)), 1 if is_small else _MOST_THREADS
+        )
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
         k, n, prior = self.em.k, len(self.rows), self.model.prior
         is_labels = not isinstance(init, dict) and np.shape(init) == (n,)
         if is_labels and not (n == k and np.asarray(init).dtype.kind == "f" and self.rows.pilot.width == 1):
-            labels = engines.within(engines.checked_labels(init, n), k)
-            data = self.model.family.check(self.rows.data)
-            encoded = Encoded(self.model.family, data, self.em.passes.survey)
-            parameters = encoded.fit(labels[self.rows.positions], k, self.maximum_likelihood)
+            labels = within(checked_labels(init, n), k)
+            parameters = self.em.passes.fit(labels, k, self.maximum_likelihood)
             start = prior.mode(np.bincount(labels, minlength=k).astype(float), self.maximum_likelihood)
         else:
-            parameters = self.model.family.parameters(init, k, self.rows.pilot.width, LOG_TINY)
-            start = prior.mode(np.ones(k), True)
+            parameters, start = (
+                self.em.passes.formulas.parameters(init, k, LOG_TINY),
+                prior.mode(np.ones(k), True),
+            )
         if weights is not None:
             start = checks.positive("init_weights", weights, 1)
             if np.shape(start) != (k,) or not np.isclose(start.sum(), 1) or not prior.free_weights:
                 raise checks.InputError(
                     f"init_weights must be {k} numbers that add up to 1, for weights that are not fixed"
                 )
-        return self.em.improve(Estimate(start, parameters), self.max_iter, self.tol, self.history)
+        return self.em.improve(Estimate(Point.of(start, parameters)), self.max_iter, self.tol, self.history)
 
     def finish_best(
         self, outcomes: Iterable[Estimate], report: Report, count: int, is_seeded: bool
@@ -92,11 +108,9 @@ class Restarts:
             report(len(traces), count)
         assert best is not None
         if is_seeded:
-            best = self.em.improve(best, self.max_iter, self.tol, self.history)
+            best = self.em.improve(best, self.max_iter, self.tol, self.history, accelerate=True)
             traces[place] = best.trace
             if getattr(self.model.prior, "is_symmetric", False) and not self.history:
-                weights, parameters = in_order(
-                    best.weights, best.parameters, np.argsort(-best.weights, kind="stable")
-                )
-                best = dataclasses.replace(best, weights=weights, parameters=parameters)
+                by_weight = best.point._replace(order=np.argsort(-best.point.weights, kind="stable"))
+                best = dataclasses.replace(best, point=by_weight.in_order())
         return best, traces

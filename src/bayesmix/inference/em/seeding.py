@@ -10,6 +10,7 @@ from scipy import sparse
 from bayesmix.data.dataset import Dataset
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.partitions import largest_first
+from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.support.arrays import Array
@@ -27,19 +28,28 @@ class Seeder:
 
     def __init__(self, model: Mixture, data: Dataset) -> None:
         assert model.prior.n_components is not None
-        self.k, self.points = model.prior.n_components, model.family.geometry(data)
+        self.k, seeding = model.prior.n_components, model.family.seeding(data)
+        self.points, self.annealing_temperatures, self.sampler = (
+            seeding.points,
+            seeding.annealing_temperatures,
+            None,
+        )
         if sparse.issparse(self.points) and self.points.nnz > 0.1 * math.prod(self.points.shape):
             self.points = self.points.toarray()
         self.norms = (self.points * self.points).sum(axis=1)
-        self.sampler = None
-        if model.family.words(data) is not None and sparse.issparse(self.points) and self.k > 1:
+        if seeding.needs_sweeps and self.k > 1:
             prior = Finite(self.k, 1.0 if model.prior.is_ordered else len(data) / self.k)
-            self.sampler = CollapsedSampler(Mixture(model.family, prior), data)
+            self.sampler = CollapsedSampler(Mixture(model.family, prior), LocalRows(data))
 
-    def labels(self, rng: Generator) -> Array:
-        labels = self._k_means(rng)
+    def labels(self, rng: Generator, is_settled: bool = True) -> Array:
+        """Unless they are settled, the labels are those of the nearest of some random rows."""
         if self.sampler is not None:
-            labels = self.sampler.labels_after(_SEED_SWEEPS, labels, rng, _LEAST_GAIN)
+            labels = self.sampler.labels_after(_SEED_SWEEPS, self._k_means(rng), rng, _LEAST_GAIN)
+        elif is_settled or self.k > len(self.norms):
+            labels = self._k_means(rng)
+        else:
+            distances = self._distances(self.points[rng.choice(len(self.norms), self.k, replace=False)])
+            labels = (distances + 1e-9 * rng.random(distances.shape)).argmin(axis=1)
         return largest_first(labels)
 
     def _distances(self, centres: Any) -> Array:

@@ -1,15 +1,17 @@
-"""The pass over all rows that EM and blocked Gibbs share.
+"""The pass over all rows that EM, blocked Gibbs and the summaries of labelled rows share.
 
 A part is the rows of one process or device. Scores go to it, and only totals come back.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import special
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import Family
+from bayesmix.families.base import Family, Survey
+from bayesmix.families.design import Linear, noise_width
 from bayesmix.inference.passes.in_numba import NumbaPart
 from bayesmix.inference.passes.in_numpy import NumpyPart
 from bayesmix.inference.passes.terms import NO_WEIGHT, Rule, Scores, Totals
@@ -20,63 +22,84 @@ from bayesmix.support.compiler import lanes
 
 #: Multiplications in a pass from which an accelerator is looked for, which takes importing JAX.
 ACCELERATED_FROM = 3e8
-#: Dense features past this many are not held, but made by JAX a block at a time.
-MOST_FEATURES_HELD = 2.5e7
+#: Products of columns in a row from which NumPy's matrix products beat the row-by-row pass.
+WIDE_FROM = 1500
 
 
 class Passes:
-    def __init__(self, family: Family, rows: LocalRows, k: int) -> None:
-        self.rows, self.survey, self.k = rows, rows.survey(family), k
-        self.algebra = family.algebra(rows.pilot.width, self.survey)
-        size = 48.0 * self.algebra.n_features * lanes.padded(k)
+    """For a family whose hyperparameters are all fixed. `k` only chooses where the pass runs."""
+
+    def __init__(self, family: Family, rows: LocalRows, k: int, survey: Survey | None = None) -> None:
+        self.family, self.rows, self.survey = family, rows, survey or rows.survey(family)
+        self.formulas = family.formulas(self.survey)
+        size = 48.0 * self.formulas.n_statistics * lanes.padded(k)
         fits_in_memory(size, f"the parameters of {k:,} components", "use fewer components or features")
         self.parts = rows.keep(_make_part, rows.pieces, family, self.survey, k)
-        self.constant = sum(rows.fetch(_constant, rows.pieces, rows.sizes, family))
 
-    def scores(self, parameters: Any, log_weights: Array, power: float) -> Scores:
-        slopes, offsets = self.algebra.coefficients(parameters)
-        return Scores(slopes, power * offsets + np.maximum(log_weights, NO_WEIGHT), power)
+    @functools.cached_property
+    def log_base_measure(self) -> float:
+        return sum(self.rows.fetch(_log_base_measure, self.rows.pieces, self.rows.sizes, self.family))
 
-    def share(self, scores: Scores, rule: Rule) -> Totals:
-        return self._visit(scores, rule, [None] * len(self.parts))
+    def share(self, natural: Array, log_weights: Array, power: float, rule: Rule) -> Totals:
+        return self._visit(Scores(natural, np.maximum(log_weights, NO_WEIGHT), power), rule)
 
-    def draw(self, scores: Scores, seed: int) -> Totals:
-        """Each part takes its own stretch of one random stream, so the cuts between them do not matter."""
+    def draw(self, natural: Array, log_weights: Array, seed: int) -> Totals:
+        """Labels, and any missing cells that the family does not sum out."""
+        return self._visit(
+            Scores(natural, np.maximum(log_weights, NO_WEIGHT), self.family.power), Rule.DRAW, seed
+        )
+
+    def of_labels(self, labels: Array, k: int, natural: Any = None, seed: int | None = None) -> Totals:
+        """Missing cells that are not summed out take their moments under `natural`; a seed draws them."""
+        return self._visit(Scores(natural, np.zeros(k), self.family.power), Rule.GIVEN, seed, labels)
+
+    def fit(self, labels: Array, k: int, maximum_likelihood: bool = False, most_steps: int = 1000) -> Any:
+        """The parameters that fit labelled rows best."""
+        formulas, sums = self.formulas, self.of_labels(labels, k).sums
+        parameters = formulas.maximise(sums, None, maximum_likelihood)
+        for _ in range(min(formulas.steps_to_settle, most_steps) - 1):
+            if self.survey.has_missing:
+                sums = self.of_labels(labels, k, formulas.natural_parameters(parameters)[0]).sums
+            parameters = formulas.maximise(sums, parameters, maximum_likelihood)
+        return parameters
+
+    def _visit(
+        self, scores: Scores, rule: Rule, seed: int | None = None, labels: Array | None = None
+    ) -> Totals:
         starts = np.cumsum([0, *self.rows.sizes[:-1]]).tolist()
-        return self._visit(scores, Rule.DRAW, [(seed, start) for start in starts])
-
-    def of_labels(self, labels: Array, power: float) -> Totals:
-        blank = Scores(np.zeros((self.algebra.n_features, self.k)), np.zeros(self.k), power)
-        return self._visit(blank, Rule.GIVEN, np.split(labels, np.cumsum(self.rows.sizes)[:-1]))
-
-    def _visit(self, scores: Scores, rule: Rule, each: list[Any]) -> Totals:
-        results = self.rows.fetch(_visit_part, self.parts, each, scores, rule)
+        cuts = [None] * len(starts) if labels is None else np.split(labels, starts[1:])
+        results = self.rows.fetch(
+            _visit_part, self.parts, list(zip(starts, cuts, strict=True)), scores, rule, seed
+        )
         if len(results) == 1:
             return results[0]
-        stats, sizes, log_likelihoods, labels = zip(*results, strict=True)
-        return Totals(sum(stats), sum(sizes), sum(log_likelihoods), np.concatenate(labels))
+        sums, sizes, log_likelihoods, drawn = zip(*results, strict=True)
+        return Totals(sum(sums), sum(sizes), sum(log_likelihoods), np.concatenate(drawn))
 
 
-def _make_part(piece: Dataset, family: Family, survey: Array, k: int) -> Any:
-    encoded, algebra = family.encode(family.check(piece), survey), family.algebra(piece.width, survey)
-    is_sparse = sparse.issparse(encoded)
-    entries = encoded.nnz if is_sparse else len(piece) * algebra.n_features
-    has_products = hasattr(algebra, "products")
-    is_too_large = not (is_sparse or has_products) and entries > MOST_FEATURES_HELD
-    if is_too_large or entries * k >= ACCELERATED_FROM:
+def _make_part(piece: Dataset, family: Family, survey: Survey, k: int) -> Any:
+    design = family.formulas(survey).design(family.check(piece))
+    if not isinstance(design, Linear):
+        return NumpyPart(design)
+    if design.n_entries * k >= ACCELERATED_FROM:
         from bayesmix.inference.passes import in_jax
 
-        if is_too_large or in_jax.has_accelerator():
-            return in_jax.JaxPart(encoded, algebra, k)
-    return NumpyPart(encoded, algebra) if has_products else NumbaPart(algebra.features(encoded))
+        if in_jax.has_accelerator():
+            return in_jax.JaxPart(design, k)
+    return NumpyPart(design) if design.is_quadratic and design.n_products >= WIDE_FROM else NumbaPart(design)
 
 
-def _constant(piece: Dataset, _: Any, family: Family) -> float:
-    return float(family.row_constants(family.check(piece)).sum())
+def _log_base_measure(piece: Dataset, _: Any, family: Family) -> float:
+    return float(family.log_base_measure(family.check(piece)).sum())
 
 
-def _visit_part(part: Any, given: Any, scores: Scores, rule: Rule) -> Totals:
-    if rule == Rule.DRAW:
-        seed, start = given
-        given = np.random.Generator(np.random.PCG64(seed).advance(start)).random(part.n)
-    return part.visit(scores, rule, given)
+def _visit_part(part: Any, own: tuple[int, Any], scores: Scores, rule: Rule, seed: int | None) -> Totals:
+    """Each part takes its own stretch of one random stream, so the cuts between them do not matter."""
+    (start, given), width = own, noise_width(part.design)
+    if seed is None:
+        return part.visit(scores, rule, given)
+    uniforms = np.random.Generator(np.random.PCG64(seed).advance(start * (1 + width))).random(
+        (part.n, 1 + width)
+    )
+    given = np.ascontiguousarray(uniforms[:, 0]) if rule == Rule.DRAW else given
+    return part.visit(scores, rule, given, *[special.ndtri(uniforms[:, 1:] + 2.0**-55)] * (width > 0))

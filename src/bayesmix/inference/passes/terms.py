@@ -1,7 +1,7 @@
 """What goes into a pass over the rows, how rows are shared out, and what comes back."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bayesmix.inference.choice import NEGLIGIBLE
 from bayesmix.support.arrays import Array
@@ -23,21 +23,21 @@ class Rule(enum.IntEnum):
 
 
 class Scores(NamedTuple):
-    """A row's log weights are power * features @ slopes + offsets."""
+    """A row's log weights are power * statistics @ natural + log_weights."""
 
-    slopes: Array
-    offsets: Array
+    natural: Any  # it may be None where the labels are given
+    log_weights: Array
     power: float
 
 
 class Totals(NamedTuple):
-    stats: Array  # with the power applied
+    sums: Array  # with the power applied
     sizes: Array
     log_likelihood: float  # summed over the components under a soft rule; of the best under the hard one
     labels: Array  # empty under a soft rule
 
 
-def share_out(logs: Array, rule: Rule, given: Array) -> tuple[Array, Array, Array]:
+def share_out(logs: Any, rule: Rule, given: Any) -> tuple[Array, Array, Array]:
     """From rows x components of log weights, in NumPy or JAX: the shares, log-likelihoods and labels."""
     xp, peaks = logs.__array_namespace__(), logs.max(axis=1)
     gaps = logs - peaks[:, None]

@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.extending import overload
+from numba.extending import overload, register_jitable
 
 from bayesmix.support.compiler import cache
 from bayesmix.support.compiler.lent import Lent
@@ -50,6 +50,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     return _internal(function)
 
 
+def also_in_python(function: Callable[..., Any]) -> Any:
+    """A function that is compiled for compiled callers, and runs as it is for the others."""
+    return register_jitable(**_INTERNAL)(function)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     return _internal(function, forceinline=True)
 
@@ -66,14 +71,19 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def operation(default: Callable[..., Any], *, inline: bool = True) -> Any:
-    """Like `functools.singledispatch` on a NamedTuple, resolved when the caller is compiled."""
+def operation(default: Callable[..., Any], *, inline: bool = True, is_required: bool = False) -> Any:
+    """Like `functools.singledispatch` on a NamedTuple, resolved when the caller is compiled.
+
+    Called from plain Python, it runs the default.
+    """
     implementations: dict[type, Callable[..., Any]] = {}
 
     def stub(state: Any, *arguments: Any) -> Any:
-        raise TypeError(f"{default.__name__} can be called from compiled code only")
+        return default(state, *arguments)
 
     def choose(state: Any, *arguments: Any) -> Callable[..., Any]:
+        if is_required and state.instance_class not in implementations:
+            raise TypeError(f"{state.instance_class.__name__} must register the operation {default.__name__}")
         return implementations.get(state.instance_class, default)
 
     def register(state_type: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -87,6 +97,8 @@ def operation(default: Callable[..., Any], *, inline: bool = True) -> Any:
 
 #: An operation that is large or rarely called: one copy of it keeps compiling short.
 large_operation = functools.partial(operation, inline=False)
+#: A large operation that has no default.
+required_operation = functools.partial(operation, inline=False, is_required=True)
 
 
 class _WhileCompiling(event.Listener):

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_cast, models, overload, register_model
 
 from bayesmix.support.arrays import Array
 
@@ -30,6 +30,10 @@ class _LanesType(types.Type):
     def __init__(self, name: str, number: Any, vector: Any) -> None:
         super().__init__(name)
         self.number, self.vector = number, vector
+
+    def unify(self, context: Any, other: Any) -> Any:
+        """A variable may start as a number and go on as lanes."""
+        return self if isinstance(other, types.Float | types.Integer) else None
 
 
 Lanes = _LanesType("Lanes", types.float64, _DOUBLES)
@@ -107,6 +111,15 @@ def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, WIDTH), order))
 
 
+@lower_cast(types.Float, _LanesType)
+@lower_cast(types.Integer, _LanesType)
+@lower_cast(types.Boolean, _LanesType)
+def _copies(context: Any, builder: Any, kind: Any, precision: Any, value: Any) -> Any:
+    number = context.cast(builder, value, kind, precision.number)
+    first = builder.insert_element(_constant(0.0, precision.vector), number, _INT32(0))
+    return _shuffle(builder, first, first, [0] * WIDTH)
+
+
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
     signature = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(vectors))
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
@@ -136,11 +149,7 @@ def _lanewise(result: Any, emit: Callable[..., Any], arity: int) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             vectors = []
             for kind, value in zip(signature.args, values, strict=True):
-                if kind != precision:
-                    number = context.cast(builder, value, kind, precision.number)
-                    first = builder.insert_element(_constant(0.0, precision.vector), number, _INT32(0))
-                    value = _shuffle(builder, first, first, [0] * WIDTH)
-                vectors.append(value)
+                vectors.append(context.cast(builder, value, kind, precision))
             return emit(builder, *vectors)
 
         return {Lanes: precision, types.float64: precision.number}.get(result, result)(*kinds), generate
@@ -242,6 +251,7 @@ _define((operator.add, operator.iadd), "fadd")
 _define((operator.sub, operator.isub), "fsub")
 _define((operator.mul, operator.imul), "fmul")
 _define((operator.truediv, operator.itruediv), "fdiv")
+overload(operator.neg, jit_options={"_nrt": False})(lambda a: (lambda a: 0.0 - a) if a == Lanes else None)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, element: Any) -> Any:

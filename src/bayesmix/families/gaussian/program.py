@@ -1,0 +1,96 @@
+"""The Gaussian as NumPyro sites, and as it is read from them."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesmix.families.base import observe_cells
+from bayesmix.support.arrays import Array
+
+
+def sites(family: Any, k: int) -> Any:
+    import jax.numpy as jnp
+    import numpyro
+    from numpyro import distributions
+
+    (mean, precision, dof, scale, _), unit = family.standard_prior(), family.coordinates.unit
+    mean, components = family.origin[family.coordinates.used] + unit * mean, numpyro.plate("component", k)
+    if family.has_matrix:
+        wishart = distributions.InverseWishart(dof, scale * np.outer(unit, unit))
+        shared = numpyro.sample("covariances", wishart) if family.kind == "tied" else None
+        with components:
+            covariances = (
+                numpyro.sample("covariances", wishart) if shared is None else jnp.tile(shared, (k, 1, 1))
+            )
+            return numpyro.sample(
+                "means", distributions.MultivariateNormal(mean, covariances / precision)
+            ), covariances
+    with components:
+        if family.kind == "known":
+            variances = jnp.tile(unit**2, (k, 1))
+        else:
+            rates = (scale * unit**2 / 2)[: 1 if family.kind == "spherical" else None]
+            variances = numpyro.sample("variances", distributions.InverseGamma(dof / 2, rates).to_event(1))
+        return numpyro.sample(
+            "means", distributions.Normal(mean, jnp.sqrt(variances / precision)).to_event(1)
+        ), variances
+
+
+def observe(family: Any, sampled: Any, labels: Any, cells: Array, is_observed: bool) -> None:
+    import numpyro
+    from numpyro import distributions
+
+    means, spreads, is_known = sampled[0][labels], sampled[1][labels], ~np.isnan(cells)
+    if not family.has_matrix:
+        observe_cells("rows", distributions.Normal(means, spreads**0.5), cells, is_observed)
+        return
+    if is_observed and not is_known.all():
+        # A missing cell becomes an independent zero, whose variance gives it a density of 1.
+        unused = np.eye(cells.shape[1]) * ~is_known[:, None] / (2 * np.pi)
+        means, spreads = means * is_known, spreads * (is_known[:, None] & is_known[..., None]) + unused
+    numpyro.sample(
+        "rows",
+        distributions.MultivariateNormal(means, spreads),
+        obs=np.nan_to_num(cells) if is_observed else None,
+    )
+
+
+def arguments_in(reading: Any) -> Any:
+    """Those of `Gaussian`, or None if the program's rows are not Gaussian."""
+    rows, (k, width) = reading.observes("Normal", "MultivariateNormal"), reading.table
+    means = rows and reading.claim("means", rows.kind, reading.table)
+    if not means:
+        return None
+    mean = means.read("loc").reshape(k, width)[0]
+    if rows.kind == "MultivariateNormal":
+        for covariance, count in (("full", k), ("tied", 1)):
+            if wishart := reading.claim("covariances", "InverseWishart", (count, width, width)):
+                precision = reading.rounded(
+                    wishart.value.flat[0] / means.read("covariance_matrix", 1).flat[0]
+                )
+                dof, scale = wishart.read("concentration", 1).flat[0], wishart.read("scale_matrix")[0]
+                return {
+                    "covariance": covariance,
+                    "mean": mean,
+                    "mean_precision": precision,
+                    "dof": dof,
+                    "scale": scale,
+                }
+        return None
+    mean_variance = means.read("scale").flat[0] ** 2
+    for covariance, shape in (("diag", (k, width)), ("spherical", (k, 1))):
+        if gamma := reading.claim("variances", "InverseGamma", shape):
+            precision = reading.rounded(gamma.value.flat[0] / mean_variance)
+            dof, scale = (
+                2 * gamma.read("concentration").flat[0],
+                2 * gamma.read("rate").reshape(shape)[0].squeeze(),
+            )
+            return {
+                "covariance": covariance,
+                "mean": mean,
+                "mean_precision": precision,
+                "dof": dof,
+                "scale": scale,
+            }
+    sd = np.resize(rows.read("scale"), width)
+    return {"mean": mean, "mean_precision": reading.rounded(sd[0] ** 2 / mean_variance), "sd": sd}

@@ -1,0 +1,138 @@
+"""Normal responses whose mean is linear in some regressors, with the conjugate prior.
+
+This is a Gaussian where the only regressor is the constant 1, and a linear regression where there
+is one response. A block's statistics are the lower triangle of z z', where z holds the regressors
+and then the responses, and last a count of the rows. Parameters are the coefficients (regressors x
+responses x blocks x components) and the covariances (responses x responses x blocks x components).
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesmix.families.conjugate import Conjugate, log, log_gamma
+from bayesmix.support.arrays import Array, log_gamma_draws
+from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.vectors import factorise
+
+
+@functools.lru_cache(maxsize=8)
+def triangle(size: int) -> tuple[Array, Array, Array]:
+    """The row and the column of each entry of a lower triangle, and the size x size places of the entries."""
+    (rows, columns), places = np.tril_indices(size), np.zeros((size, size), np.int64)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return rows, columns, places
+
+
+@inlined
+def side_of(posterior: Any) -> int:
+    """The length of z."""
+    return int(math.sqrt(2 * (len(posterior) - 1)))
+
+
+@compiled
+def log_normaliser(posterior: Any, regressors: int) -> Any:
+    """The first pivots of z z' give the coefficients' precision, and the others the residual scatter."""
+    size = side_of(posterior)
+    responses, dof = size - regressors, posterior[-1] - size - 1
+    factorise(posterior, size)
+    value = dof * (responses / 2 * math.log(2)) + regressors * responses / 2 * math.log(2 * math.pi)
+    for i in range(size):
+        log_pivot = log(posterior[i * (i + 3) // 2])
+        if i < regressors:
+            value -= responses / 2 * log_pivot
+        else:
+            value += log_gamma((dof - (i - regressors)) / 2) - dof / 2 * log_pivot
+    return value + responses * (responses - 1) / 4 * math.log(math.pi)
+
+
+def pseudo_statistics(mean: Array, precision: Array, dof: float, scale: Array) -> Array:
+    """Places x blocks, for coefficients ~ Normal(mean, covariance / precision), covariance ~ InvWishart.
+
+    Each array has the blocks first.
+    """
+    pulled = precision @ mean
+    moments = np.block([[precision, pulled], [pulled.mT, scale + mean.mT @ pulled]])
+    rows, columns, _ = triangle(size := moments.shape[-1])
+    return np.vstack([moments[:, rows, columns].T, np.full(len(moments), dof + size + 1)])
+
+
+def inverse_root(matrices: Array) -> Array:
+    """The inverse of each Cholesky factor. LAPACK is slow on stacks of single numbers."""
+    if matrices.shape[-1] == 1:
+        if not (matrices > 0).all():
+            raise np.linalg.LinAlgError("a variance is not positive")
+        return matrices**-0.5
+    return np.linalg.inv(np.linalg.cholesky(matrices))
+
+
+def last(stack: Array) -> Array:
+    """From blocks x components x a matrix, as NumPy's linear algebra has it, to the matrix first."""
+    return stack.transpose(2, 3, 0, 1)
+
+
+class NormalWishart(Conjugate, abstract=True):
+    regressors: int
+    responses: int
+    #: The least variance of each response in each block, under maximum likelihood.
+    floor: Array
+
+    def regress(self, posterior: Array) -> tuple[Array, Array, Array]:
+        """The coefficients, the inverse root of their precision, and the residual scatter."""
+        p, moments = self.regressors, last(posterior[triangle(self.regressors + self.responses)[2]])
+        root = inverse_root(moments[..., :p, :p])
+        white = root @ moments[..., p:, :p].mT
+        return root.mT @ white, root, moments[..., p:, p:] - white.mT @ white
+
+    def mode(self, posterior: Array) -> Any:
+        coefficients, _, scatter = self.regress(posterior)
+        return last(coefficients), last(scatter) / posterior[-1]
+
+    def likeliest(self, sums: Array) -> Any:
+        if self.regressors > 1:  # a component's regressors may be collinear
+            diagonal = np.diagonal(triangle(self.regressors)[2])
+            sums[diagonal] += 1e-12 * sums[diagonal].sum(axis=0)
+        coefficients, covariances = self.mode(sums)
+        return coefficients, self.floored(covariances)
+
+    def floored(self, covariances: Array) -> Array:
+        """Clipping eigenvalues solves the constrained problem; a ridge could make the likelihood fall."""
+        floor = np.sqrt(self.floor[:, None] * self.floor)[..., None]
+        if self.responses == 1:
+            return np.maximum(covariances, floor)
+        values, vectors = np.linalg.eigh(last(covariances / floor))
+        return last((vectors * np.maximum(values, 1.0)[..., None, :]) @ vectors.mT) * floor
+
+    def natural_parameters(self, parameters: Any) -> Array:
+        coefficients, root = last(parameters[0]), inverse_root(last(parameters[1]))
+        residual = np.concatenate([-root @ coefficients.mT, root], axis=-1)  # whitens z
+        rows, columns, _ = triangle(residual.shape[-1])
+        forms = (
+            last(residual.mT @ residual)[rows, columns] * np.where(rows == columns, -0.5, -1.0)[:, None, None]
+        )
+        return np.concatenate([forms, np.log(root.diagonal(0, -2, -1)).sum(axis=-1)[None]])
+
+    def draw(self, posterior: Array, rng: Generator) -> Any:
+        coefficients, root, scatter = self.regress(posterior)
+        spread = draw_roots(scatter, posterior[-1] - self.regressors - self.responses - 1, rng)
+        return self.drawn_around(coefficients, root, spread, rng)
+
+    def drawn_around(self, coefficients: Array, root: Array, spread: Array, rng: Generator) -> Any:
+        shifts = root.mT @ rng.standard_normal(coefficients.shape) @ spread.mT
+        # A vague prior's draw can be singular but for rounding.
+        covariances = spread @ spread.mT * (1 + 1e-12 * np.eye(self.responses))
+        return last(coefficients + shifts), last(covariances)
+
+
+def draw_roots(scales: Array, dof: Array, rng: Generator) -> Array:
+    """Square roots of inverse-Wishart draws, by Bartlett's decomposition."""
+    d = scales.shape[-1]
+    log_chi = (log_gamma_draws((dof[..., None] - np.arange(d)) / 2, rng) + math.log(2)) / 2
+    if d == 1:
+        return np.sqrt(np.abs(scales)) * np.exp(-np.maximum(log_chi, -100.0))[..., None]
+    chi = np.maximum(np.exp(log_chi), 1e-6)
+    bartlett = np.tril(rng.standard_normal(scales.shape), -1) + chi[..., None] * np.eye(d)
+    return np.linalg.cholesky(scales) @ np.linalg.inv(bartlett).mT

@@ -1,0 +1,60 @@
+"""What a posterior holds: a run's draws of the partition, and the engine that made them."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from bayesmix.inference.chains.chain import Sampler
+from bayesmix.inference.engine import Engine
+from bayesmix.inference.engines import ENGINES
+from bayesmix.inference.prediction import Draw
+from bayesmix.inference.shards import LocalRows
+from bayesmix.results.base import MixtureResult
+from bayesmix.results.sampled import Sampled
+from bayesmix.support import checks
+from bayesmix.support.arrays import Array, spread_out
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PartitionDraws(Sampled, MixtureResult):
+    method: str
+    split_merge: bool
+
+    @property
+    def _engine(self) -> type[Engine]:
+        return ENGINES[self.method]
+
+    def _sampler(self) -> Sampler:
+        return self._engine(self.model, LocalRows(self._whole_data()), self.split_merge)
+
+    @functools.cached_property
+    def partitions(self) -> Array:
+        """Chains x stored draws x rows: the labels of evenly spaced draws."""
+        return self.run.partitions()
+
+    @property
+    def _pooled(self) -> Array:
+        return self.partitions.reshape(-1, self.n)
+
+    def _some_draws(self, most: int) -> list[Draw]:
+        traces, stored = self.draws, self.run.stored_numbers()
+        values = {name: np.concatenate(traces[name][:, stored]) for name in self.model.hyperpriors()}
+        chosen = spread_out(len(self._pooled), most)
+        return [Draw(self._pooled[at], {name: each[at] for name, each in values.items()}) for at in chosen]
+
+    def _affordable_draws(self, operations: float) -> list[Draw]:
+        """As many as a budget allows, between 40 and 1,000."""
+        k = self.draws["n_clusters"].mean()
+        if (
+            not self.model.family.is_conjugate or self.data.n_missing
+        ):  # more must be drawn given each partition
+            operations /= 1 + min(
+                np.count_nonzero(self.data.entries) / 1000, 20 if self.data.n_missing else np.inf
+            )
+        return self._some_draws(int(np.clip(operations / (1e5 + k * (self.n + self.data.width)), 40, 1000)))
+
+
+def tails(probability: float) -> list[float]:
+    outside = 1 - checks.probability("probability", probability)
+    return [outside / 2, 1 - outside / 2]

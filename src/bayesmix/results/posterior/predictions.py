@@ -1,0 +1,91 @@
+"""New rows, missing cells and replicated data, and the ArviZ groups that are made from them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesmix.data.dataset import Dataset
+from bayesmix.inference.prediction import Draw, Predictor, over_stretches
+from bayesmix.results import arviz_adapter, model_checks
+from bayesmix.results.base import on_own_threads
+from bayesmix.results.posterior.partition import PartitionSummaries
+from bayesmix.support import checks
+from bayesmix.support.arrays import Array, map_arrays, spread_out
+
+
+class Predictions(PartitionSummaries):
+    def _predictor(self, new: Dataset | None, draws: list[Draw] | None = None) -> Predictor:
+        draws = draws or self._affordable_draws(1e8)
+        return self._engine.predictor(self.model, self._whole_data(), new, draws)
+
+    @on_own_threads
+    def log_predictive_draws(self, data: Any) -> Array:
+        """Draws x new rows: the log predictive density given each of some evenly spaced draws."""
+        return self._predictor(self._new(data)).log_densities()
+
+    @on_own_threads
+    def log_predictive(self, data: Any) -> Array:
+        """log p(new row | data) for each new row, a new cluster included."""
+        return self._predictor(self._new(data)).log_mean_densities()
+
+    @on_own_threads
+    def predict_proba(self, data: Any) -> Array:
+        """New rows x clusters of `labels`, given that the row joins a cluster that exists."""
+        return self._predictor(self.model.family.informative(self._new(data), self.data)).chances(self.labels)
+
+    def _expectations(self, data: Dataset | None, rows: Array) -> Any:
+        """A fitted row is in the draw's own cluster, and a new one in any that exists."""
+        chosen = (self.data if data is None else data).take(rows)
+        predictor = self._predictor(chosen, self._affordable_draws(1e8)[:: 1 + len(rows) // 2000])
+
+        def expected(draw: Draw, rng: np.random.Generator) -> Any:
+            components, shares = predictor.drawn_shares(draw, rng)
+            shares = np.eye(shares.shape[1])[draw.labels[rows]] if data is None else shares
+            return self.model.family.expectations(components, chosen, shares)
+
+        def add(first: Any, second: Any) -> Any:
+            return map_arrays(np.add, first, second)
+
+        totals = over_stretches(
+            lambda some, rng: functools.reduce(add, (expected(x, rng) for x in some)), predictor.draws
+        )
+        return map_arrays(lambda total: total / len(predictor.draws), functools.reduce(add, totals))
+
+    @on_own_threads
+    def replicate(self, draws: int = 20) -> list[Dataset]:
+        """Posterior predictive data sets, in which each row keeps its length and a draw's label."""
+        chosen = self._some_draws(checks.whole("draws", draws))
+        return model_checks.replicates(self.model, self._whole_data(), chosen, lambda copy, _: copy)
+
+    @on_own_threads
+    def check_dispersion(self) -> pd.Series:
+        """Whether rows scatter about their clusters more than the model's own replicates do."""
+        return model_checks.dispersion(self.model, self._whole_data(), self._affordable_draws(2e7)[:200])
+
+    @on_own_threads
+    def to_arviz(self, log_likelihood: bool = False, posterior_predictive: bool = False) -> Any:
+        """The installed ArviZ's own container.
+
+        log_likelihood: adds log p(row | the other rows and their labels), for `loo` and `compare`.
+        posterior_predictive: adds replicated rows, and the observed ones.
+        With either, all groups are thinned to stored draws, at most 500 a chain.
+        """
+        if not (log_likelihood or posterior_predictive):
+            return arviz_adapter.container(self._arviz_groups())
+        chains, stored, n = self.partitions.shape
+        cells = n * self.data.width if posterior_predictive else n
+        at = spread_out(stored, int(np.clip(5e7 / cells / chains, 10, 500)))
+        checks.fits_in_memory(
+            24.0 * cells * chains * len(at), "these groups", "use replicate() or log_predictive()"
+        )
+        every, data = self._some_draws(chains * stored), self._whole_data()
+        draws = [every[chain * stored + each] for chain in range(chains) for each in at]
+        numbers = self.run.stored_numbers()[at]
+        groups = self._arviz_groups(numbers)
+        if log_likelihood:
+            groups |= model_checks.pointwise_group(self._predictor(None, draws), data, numbers)
+        if posterior_predictive:
+            groups |= model_checks.replicate_groups(self.model, data, draws, numbers)
+        return arviz_adapter.container(groups)
