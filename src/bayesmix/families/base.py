@@ -121,6 +121,10 @@ class Family(Complete, Reporting, Learning, abstract=True):
         """The nearest family whose clusters share no parameters, for pilot runs of the collapsed sampler."""
         return self
 
+    def unrounded(self) -> Self:
+        """The family that takes values as exact, by which rows are given a density."""
+        return self
+
     def split(self, data: Dataset) -> list[tuple["Family", Dataset]]:
         """The families that this one is made of, if any, each with its own columns."""
         return []

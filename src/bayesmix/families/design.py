@@ -33,7 +33,7 @@ class Design(Protocol):
 class Linear:
     """Statistics that are written out, and others that are products of two factors and never stored."""
 
-    explicit: Any  # a CSR array of rows x statistics, empty at the products' places
+    explicit: Any  # a CSR array of rows x statistics, which the products add to
     factors: Array  # rows x factors
     pairs: Array  # 3 x products: the two factors of each, and its place among the statistics
 
@@ -99,12 +99,12 @@ class Linear:
     def sums(self, shares: Array, natural: Array | None = None, noise: Array | None = None) -> Array:
         (first, second, places), sums = self.pairs, self.explicit.T @ shares
         if not self.is_quadratic:
-            sums[places] = self._products().T @ shares
+            sums[places] += self._products().T @ shares
             return sums
         for component, own in enumerate(shares.T):
             members = np.flatnonzero(own)  # among many columns, few rows have a share in two components
             rows = self.factors[members] * np.sqrt(own[members])[:, None]
-            sums[places, component] = (rows.T @ rows)[first, second]
+            sums[places, component] += (rows.T @ rows)[first, second]
         return sums
 
 
@@ -134,6 +134,28 @@ class Joined:
                 part.sums(shares, own, None if noise is None else noise[:, end - noise_width(part) : end])
             )
         return np.vstack(sums)
+
+
+@dataclasses.dataclass(frozen=True)
+class Added:
+    """A design that is not linear, plus linear terms in the same statistics."""
+
+    design: Any
+    extra: Linear
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.extra.shape
+
+    @property
+    def width(self) -> int:
+        return noise_width(self.design)
+
+    def log_likelihoods(self, natural: Array) -> Array:
+        return self.design.log_likelihoods(natural) + self.extra.log_likelihoods(natural)
+
+    def sums(self, shares: Array, natural: Array | None, noise: Array | None) -> Array:
+        return self.design.sums(shares, natural, noise) + self.extra.sums(shares)
 
 
 def noise_width(design: Any) -> int:

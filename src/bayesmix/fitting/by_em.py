@@ -11,12 +11,16 @@ from bayesmix.fitting.arguments import (
     keeps_to_threads,
     model_and_rows,
     warn_if_cut_short,
+    with_a_prior_for,
 )
 from bayesmix.inference import engines
+from bayesmix.inference.em.hyperparameters import with_learned_values
+from bayesmix.inference.em.loop import EM
 from bayesmix.inference.em.restarts import Restarts
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
+from bayesmix.priors.hyperprior import is_learned
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
 from bayesmix.support.cluster import hold
@@ -83,12 +87,16 @@ def fit_em(
     max_iter = checks.whole("max_iter", max_iter, 0)
     tol = 0.0 if tol == 0 else checks.positive("tol", tol)
     model, rows = model_and_rows(model, data)
+    model, held = with_a_prior_for("em", model)
     if refusal := model.prior.refusal("em") or model.family.refusal("em", rows.pilot.width):
         raise checks.InputError(refusal)
-    model, held = _with_fixed_hyperparameters(model, rows)
+    model = _with_fixed_hyperparameters(model, rows, is_ml, held)
     sticks = 0 if init is None or np.shape(init) != (len(rows),) else len(set(np.asarray(init).tolist()))
 
     def fit(fitted: Mixture, remarks: list[str]) -> EMFit:
+        if learned := list(fitted.family.hyperpriors()):
+            fitted = with_learned_values(fitted, rows)
+            remarks = [*remarks, f"EM learned {', '.join(learned)} from a pilot fit, and then held it fixed."]
         runner, rngs = (
             Restarts(fitted, rows, is_ml, is_hard, max_iter, tol, history),
             generators(chosen_seed, restarts + 1)[1:],
@@ -108,7 +116,9 @@ def fit_em(
             best, traces = runner.finish_best(
                 outcomes, report, 1 if init is not None else restarts, init is None
             )
-        labels, sizes, log_likelihood, complete_log_likelihood = runner.em.assess(best.point)
+        exact = fitted.replace(family=fitted.family.unrounded())
+        em = runner.em if exact == fitted else EM(exact, rows, is_ml, is_hard)
+        labels, sizes, log_likelihood, complete_log_likelihood = em.assess(best.point)
         components_of = runner.em.passes.formulas.components
         return EMFit(
             model=fitted,
@@ -140,14 +150,17 @@ def fit_em(
     return result
 
 
-def _with_fixed_hyperparameters(model: Mixture, rows: LocalRows) -> tuple[Mixture, list[str]]:
-    """EM's estimate of alpha grows with the truncation, so what has a prior is held at its median."""
+def _with_fixed_hyperparameters(model: Mixture, rows: LocalRows, is_ml: bool, remarks: list[str]) -> Mixture:
+    """EM's estimate of alpha grows with the truncation, so what has a stated prior is held at its median."""
     prior = model.prior
     is_unset = isinstance(prior, Finite) and prior.free_weights and prior.weight_concentration is None
     if is_unset and not model.family.has_prior_on_weights_in_em:
         model = model.replace(prior=prior.replace(weight_concentration=0.0))
-    remarks = [
+    stated = {name: each for name, each in model.hyperpriors().items() if is_learned(each)}
+    remarks += [
         f"EM holds {name} fixed at {each.quantile(0.5):.4g}, the median of its prior {each}."
-        for name, each in model.hyperpriors().items()
+        for name, each in stated.items()
     ]
-    return model.at().resolve(rows.pilot), remarks
+    medians = {name: stated[name].quantile(0.5) for name in model.family.hyperpriors() if name in stated}
+    model = model.replace(family=model.family.holding(medians), prior=model.prior.at()).resolve(rows.pilot)
+    return model.replace(family=model.family.at().unrounded()) if is_ml else model

@@ -12,11 +12,13 @@ from bayesmix.fitting.arguments import (
     keeps_to_threads,
     model_and_rows,
     resumable,
+    with_a_prior_for,
 )
 from bayesmix.inference import engines
 from bayesmix.inference.chains.run import BUDGET, Run
 from bayesmix.inference.labels import given_starts
 from bayesmix.inference.partitions import distances
+from bayesmix.inference.shards import Shards
 from bayesmix.model.mixture import Mixture
 from bayesmix.results.posterior import Posterior
 from bayesmix.results.sampled import run_on
@@ -78,6 +80,8 @@ def sample(
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     budget, split_merge = BUDGET * checks.positive("budget", budget), checks.flag("split_merge", split_merge)
     model, rows = model_and_rows(model, data)
+    is_blocked = method == "blocked" or isinstance(rows, Shards)
+    model, changed = with_a_prior_for("blocked" if is_blocked else "collapsed", model)
     method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
     given = None if init is None else given_starts(init, chains, len(rows))
     asked = [model, rows.data, chains, warmup, draws, seed, method, given, split_merge, budget]
@@ -96,7 +100,7 @@ def sample(
             data=rows.data,
             n=len(rows),
             seed=chosen_seed,
-            remarks=remarks,
+            remarks=changed + remarks,
             method=method,
             split_merge=split_merge,
             request=request,

@@ -46,7 +46,7 @@ class Likelihoods:
 
     def __init__(self, family: Family, data: Dataset, k: int) -> None:
         self.formulas, self.k, step = (
-            family.at().formulas(family.survey(data)),
+            family.at().unrounded().formulas(family.survey(data)),
             k,
             max(_CELLS_AT_ONCE // k, 1),
         )

@@ -150,4 +150,5 @@ class Mixture(Declared):
                 with numpyro.handlers.scale(scale=family.power):
                     family.observe(sampled, labels, data, observed)
 
+        program.mixture = self  # type: ignore[attr-defined]
         return program

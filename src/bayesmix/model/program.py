@@ -25,6 +25,7 @@ from bayesmix.model.reading import Reading
 from bayesmix.model.states import TAILS, draw_state, every_discrete_value
 from bayesmix.model.tracing import Mismatch, Tracer, Values, double_precision
 from bayesmix.priors.base import Prior
+from bayesmix.priors.hyperprior import is_learned
 from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import InputError
 
@@ -56,6 +57,10 @@ def from_numpyro(function: Callable[..., Any], data: Any) -> Mixture:
 
 def from_sample(function: Callable[..., Any], data: Dataset, n: int, is_vector: bool = False) -> Mixture:
     """`from_numpyro` for n rows, of which the data may be a sample."""
+    if own := getattr(function, "mixture", None):  # `to_numpyro` wrote it
+        learned = (own := own.resolve(data)).family.hyperpriors().values()
+        if not all(map(is_learned, learned)):  # no family reads the prior of a learned scale from sites
+            return own
     if data.is_counts or len(data.levels) == data.width:
         data = data.with_whole_numbers()
     with double_precision():

@@ -16,6 +16,7 @@ from bayesmix.families.reporting import Named
 from bayesmix.families.words import WordCounts
 from bayesmix.model.mixture import Mixture
 from bayesmix.results import storage
+from bayesmix.results.separation import explained_shares
 from bayesmix.results.summary import Summarised
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, whole
@@ -143,7 +144,18 @@ class MixtureResult(Result):
         tables = {name: pd.DataFrame(values.T, features) for name, (values, features) in named.items()}
         return pd.concat(tables, names=["parameter", "feature"]).rename_axis(columns="cluster")
 
+    def separation(self) -> pd.Series:
+        """The share of each column's variation that lies between the clusters, the largest first."""
+        return explained_shares(self.data, self._of_held_rows(getattr(self, "labels")))  # noqa: B009
+
     def _cluster_tables(self, clusters: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        tables = self._parameter_tables(clusters)
+        if self.data.width > 1 and np.count_nonzero(clusters["size"]) > 1 and not self.data.is_sparse:
+            leading = self.separation().head(_MOST_COLUMNS).rename_axis("column")
+            tables["Columns that separate the clusters most"] = leading.to_frame()
+        return tables
+
+    def _parameter_tables(self, clusters: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """The table of clusters with their leading parameters, or their top features if those are many."""
         named = self.model.family.named(self._components, self.data)
         if self.model.family.lengths(self.data) is not None:

@@ -146,6 +146,9 @@ class Columns(Family):
     def untied(self) -> Self:
         return self._with([family.untied() for _, family in self.families])
 
+    def unrounded(self) -> Self:
+        return self._with([family.unrounded() for _, family in self.families])
+
     def holding(self, values: dict[str, Any]) -> Self:
         return self._with(
             [x.holding(self._own_values(values, at)) for at, (_, x) in enumerate(self.families)]

@@ -3,6 +3,8 @@
 A cluster's log evidence is a term in its size, less (dof + weight * step) / 2 * log|scale|, where
 the weight is its size times the power. One more row multiplies the determinant by 1 + stretch * (its
 squared distance). With a known spread, the scale's trace takes the place of that second term.
+Rounding adds its variance to the scale with each row, so a joining and a leaving row are then
+whitened by different matrices.
 """
 
 import math
@@ -13,6 +15,7 @@ from numpy.random import Generator
 from scipy import special
 
 from bayesmix.families import kernel as operations
+from bayesmix.families.gaussian import learned_scale
 from bayesmix.families.gaussian.covariances import StandardPrior
 from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.support.arrays import Array
@@ -27,6 +30,11 @@ OFFSET, STRETCH, EXPONENT, LEAVING = range(4)
 PRECISION, LOG_DETERMINANT = range(2)
 
 
+class Learning(NamedTuple):
+    squared_units: Array  # of the scale's entries; empty if the scale is fixed
+    moves_precision: bool
+
+
 class Clusters(NamedTuple):
     kind: int
     mean: Array
@@ -34,6 +42,9 @@ class Clusters(NamedTuple):
     step: float  # how many cells of a row share one variance
     power: float
     gamma_terms: Array  # [n, 0]: the log-gammas in the evidence of n rows; [n, 1]: with one of power 1 more
+    learning: Learning
+    rounding: Array  # d
+    roundings: Array  # rows x d, with 0 in missing cells; empty if nothing is rounded
     rows: Array
     scale: Array  # its lower triangle by rows if full, otherwise its diagonal
     prior: Array  # the mean's precision, and the scale's log determinant
@@ -45,6 +56,7 @@ class Clusters(NamedTuple):
     is_stale: Array  # slots whose entries below are out of date
     centres: Array  # d x slots
     whitening: Array  # len(scale) x slots: the inverse of the scale's Cholesky factor
+    leaving: Array  # what a leaving row adds to `whitening`, where cells are rounded
     student: Array  # 6 x slots
     factor: Array
     gaps: Array
@@ -59,8 +71,10 @@ def _gamma_terms(kind: str, d: int, dof: float, weights: Array) -> Array:
     return logs * (count / len(shifts)) + weights * d / 2 * math.log(2)
 
 
-def kernel(kind: str, rows: Array, prior: StandardPrior, power: float) -> Kernel:
+def kernel(kind: str, rows: Array, prior: StandardPrior, power: float, learning: Learning) -> Kernel:
     n, d = rows.shape
+    roundings = prior.rounding * ~np.isnan(rows[: n if prior.rounding.any() else 0])
+    rows = np.nan_to_num(rows)
     scale = prior.scale[np.tril_indices(d)] if kind == "full" else prior.scale
     log_determinant = (
         np.linalg.slogdet(prior.scale)[1]
@@ -75,6 +89,9 @@ def kernel(kind: str, rows: Array, prior: StandardPrior, power: float) -> Kernel
         float(d if kind == "spherical" else 1),
         power,
         gamma_terms,
+        learning,
+        prior.rounding,
+        roundings,
     )
 
     def make(capacity: int) -> Clusters:
@@ -83,7 +100,7 @@ def kernel(kind: str, rows: Array, prior: StandardPrior, power: float) -> Kernel
             rows=rows,
             scale=scale.copy(),
             prior=lanes.full(2, [prior.precision, log_determinant]),
-            learned=lanes.zeros(0),
+            learned=lanes.full(len(learning.squared_units), learning.squared_units),
             sampled=lanes.zeros((0, 0)),
             sizes=lanes.zeros(capacity, np.int64),
             sums=lanes.zeros((d, capacity)),
@@ -91,32 +108,32 @@ def kernel(kind: str, rows: Array, prior: StandardPrior, power: float) -> Kernel
             is_stale=lanes.full(capacity, True, np.bool_),
             centres=lanes.zeros((d, capacity)),
             whitening=lanes.zeros((len(scale), capacity)),
+            leaving=lanes.zeros((len(scale), capacity)),
             student=lanes.zeros((6, capacity)),
             factor=lanes.zeros(len(scale)),
             gaps=lanes.zeros(d * WIDTH),
         )
 
     products, factorising = (d * d, d**3 / 3) if kind == "full" else (d, d)
-    return Kernel(
-        make, Costs(score=2 + 0.1 * products, place=60 + 2 * products + factorising, bytes=24.0 * products)
-    )
+    factorising *= 3 if len(roundings) else 1
+    costs = Costs(score=2 + 0.1 * products, place=60 + 2 * products + factorising, bytes=32.0 * products)
+    return Kernel(make, costs, learns={"scale": learning.squared_units.shape} if len(learning[0]) else {})
 
 
 @operations.move.register(Clusters)
 def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     s.sizes[slot] += sign
     s.is_stale[slot] = True
-    keep, place, at = (
-        1.0 * (s.sizes[slot] > 0),
-        np.uint64(0),
-        np.uint64(slot),
-    )  # an emptied slot sheds its rounding
+    keep = 1.0 * (s.sizes[slot] > 0)  # an emptied slot sheds its rounding errors
+    place, at = np.uint64(0), np.uint64(slot)
     for i in range(len(s.mean)):
         value = sign * s.power * s.rows[row, i]
         s.sums[i, at] = keep * (s.sums[i, at] + value)
         for j in range(0 if s.kind == FULL else i, i + 1):
             s.products[place, at] = keep * (s.products[place, at] + value * s.rows[row, j])
             place += np.uint64(1)
+        if len(s.roundings):
+            s.products[place - np.uint64(1), at] += keep * sign * s.power * s.roundings[row, i]
 
 
 @operations.clear.register(Clusters)
@@ -130,10 +147,11 @@ def _clear(s: Clusters, slot: int) -> None:
 
 
 @compiled
-def _factorise(s: Clusters, first: int, second: int, other: float) -> float:
+def _factorise(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
     """Put the Cholesky factor of the posterior scale in `factor`; return its log determinant.
 
     `other` is 1 to pool the second slot's rows with the first's, and 0 to leave them out.
+    The rounding of `rounded` more rows is added.
     """
     n, d, factor, place = s.power * (s.sizes[first] + other * s.sizes[second]), len(s.mean), s.factor, 0
     pull, share, trace = s.prior[PRECISION] * n / (s.prior[PRECISION] + n), 1.0 / max(n, 1e-300), 0.0
@@ -142,6 +160,7 @@ def _factorise(s: Clusters, first: int, second: int, other: float) -> float:
         for j in range(0 if s.kind == FULL else i, i + 1):
             scatter = s.products[place, first] + other * s.products[place, second] - n * s.gaps[i] * s.gaps[j]
             added = scatter + pull * (s.gaps[i] - s.mean[i]) * (s.gaps[j] - s.mean[j])
+            added += rounded * s.rounding[i] * (i == j)
             factor[place], trace, place = s.scale[place] + added, trace + added, place + 1
     if s.kind >= SPHERICAL:
         variance = 1.0 if s.kind == KNOWN else s.scale[0] + max(trace, 0.0)
@@ -165,7 +184,7 @@ def _factorise(s: Clusters, first: int, second: int, other: float) -> float:
 
 @operations.evidence.register(Clusters)
 def _evidence(s: Clusters, first: int, second: int) -> float:
-    n, after = s.sizes[first] + s.sizes[second], _factorise(s, first, second, 1.0)
+    n, after = s.sizes[first] + s.sizes[second], _factorise(s, first, second, 1.0, 0.0)
     value = s.gamma_terms[n, 0] - len(s.mean) / 2 * math.log1p(s.power * n / s.prior[PRECISION])
     if s.kind == KNOWN:
         return value - after / 2
@@ -189,30 +208,57 @@ def _set_student(
 
 
 @compiled
-def bring_up_to_date(s: Clusters, slot: int, has_power: bool) -> None:
-    """Without `has_power`, the slot scores a new row by its plain density."""
-    log_determinant, n, s.is_stale[slot] = _factorise(s, slot, slot, 0.0), s.sizes[slot], False
-    joined = s.gamma_terms[n + 1, 0] if has_power else s.gamma_terms[n, 1]
-    _set_student(s, slot, 0, s.power if has_power else 1.0, joined - s.gamma_terms[n, 0], log_determinant)
-    if n:
-        _set_student(
-            s, slot, LEAVING, -s.power, s.gamma_terms[n - 1, 0] - s.gamma_terms[n, 0], log_determinant
-        )
+def _invert_factor(s: Clusters) -> None:
+    """In place, row by row."""
     for i in range(len(s.mean)):
-        s.centres[i, slot] = (s.sums[i, slot] + s.prior[PRECISION] * s.mean[i]) / (
-            s.prior[PRECISION] + s.power * n
-        )
         start = i * (i + 1) // 2
         diagonal = start + i if s.kind == FULL else i
-        s.whitening[diagonal, slot] = inverse = 1.0 / s.factor[diagonal]
+        inverse = 1.0 / s.factor[diagonal]
         for j in range(i if s.kind == FULL else 0):
             value = 0.0
             for m in range(j, i):
                 value -= s.factor[start + m] * s.factor[m * (m + 1) // 2 + j]
             s.gaps[j] = value * inverse
-        for j in range(i if s.kind == FULL else 0):  # the factor is inverted in place, row by row
-            s.whitening[start + j, slot] = s.factor[start + j] = s.gaps[j]
+        for j in range(i if s.kind == FULL else 0):
+            s.factor[start + j] = s.gaps[j]
         s.factor[diagonal] = inverse
+
+
+@inlined
+def _centre(s: Clusters, slot: int, i: int) -> float:
+    return (s.sums[i, slot] + s.prior[PRECISION] * s.mean[i]) / (s.prior[PRECISION] + s.power * s.sizes[slot])
+
+
+@compiled
+def bring_up_to_date(s: Clusters, slot: int, is_fitted: bool) -> None:
+    """Unless `is_fitted`, the slot scores a joining row by its plain density, with no power or rounding."""
+    log_determinant, n, s.is_stale[slot] = _factorise(s, slot, slot, 0.0, 0.0), s.sizes[slot], False
+    joined = s.gamma_terms[n + 1, 0] if is_fitted else s.gamma_terms[n, 1]
+    _set_student(s, slot, 0, s.power if is_fitted else 1.0, joined - s.gamma_terms[n, 0], log_determinant)
+    if n:
+        _set_student(
+            s, slot, LEAVING, -s.power, s.gamma_terms[n - 1, 0] - s.gamma_terms[n, 0], log_determinant
+        )
+    for i in range(len(s.mean)):
+        s.centres[i, slot] = _centre(s, slot, i)
+    for side in range(2 if len(s.roundings) and n else 1):
+        if len(s.roundings):
+            growth = (
+                _factorise(s, slot, slot, 0.0, -s.power if side else s.power * is_fitted) - log_determinant
+            )
+            s.student[side * LEAVING + OFFSET, slot] += s.student[side * LEAVING + EXPONENT, slot] * growth
+        _invert_factor(s)
+        for place in range(len(s.scale)):
+            if side:
+                s.leaving[place, slot] = s.factor[place] - s.whitening[place, slot]
+            else:
+                s.whitening[place, slot] = s.factor[place]
+
+
+@inlined
+def _whitening(s: Clusters, place: int, is_own: Any, differs: bool) -> Any:
+    entry = lanes.load(s.whitening, place)
+    return entry + is_own * lanes.load(s.leaving, place) if differs else entry
 
 
 @inlined
@@ -232,7 +278,7 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
         if s.is_stale[slot]:
             bring_up_to_date(s, np.int64(slot), True)
     for at in range(low, high, WIDTH):
-        is_own = lanes.unit(own - at)
+        is_own, differs = lanes.unit(own - at), len(s.roundings) > 0 and at <= own < at + WIDTH
         stretch = _student(s, STRETCH, at, is_own)
         growth = lanes.splat(0.0)
         distance = lanes.splat(0.0)
@@ -244,9 +290,9 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
             if s.kind == FULL:
                 lanes.store(s.gaps, i * WIDTH, gap)
                 for j in range(i):
-                    white += lanes.load(s.whitening, place) * lanes.load(s.gaps, j * WIDTH)
+                    white += _whitening(s, place, is_own, differs) * lanes.load(s.gaps, j * WIDTH)
                     place += capacity
-            white += lanes.load(s.whitening, place) * gap
+            white += _whitening(s, place, is_own, differs) * gap
             place += capacity
             if s.kind == DIAG:
                 product *= lanes.maximum(1.0 + stretch * white * white, 1e-30)
@@ -263,15 +309,54 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
 
 @operations.density.register(Clusters)
 def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
-    """Under a power, only new rows have a density, and a state that gives densities gives no scores."""
+    """Under a power, only new rows have a density. A state that gives densities gives no scores."""
     for slot in range(high):
         if s.is_stale[slot]:
             bring_up_to_date(s, slot, False)
     operations.score(s, row, own, np.int64(0), high, out)
 
 
+@compiled
+def _take_learned_scale(s: Clusters) -> None:
+    units, log_determinant = s.learning.squared_units, 0.0
+    for i in range(len(s.mean)):
+        entry = min(i, len(units) - 1)
+        s.scale[i * (i + 3) // 2 if s.kind == FULL else i] = value = s.learned[entry] / units[entry]
+        log_determinant += math.log(value) * (i == entry)
+    s.prior[LOG_DETERMINANT] = log_determinant
+    if s.learning.moves_precision:
+        s.prior[PRECISION] = learned_scale.PRECISION_A_SCALE * math.exp(log_determinant / len(units))
+
+
+@compiled
+def _draw_precision(s: Clusters, slot: int, diagonal: Array, rng: Generator) -> float:
+    """Draw a cluster's precision and mean. Add the first's diagonal; return the second's squared distance.
+
+    The precision is G'G, where G is Bartlett's factor, transposed, times the whitening matrix.
+    """
+    d, held, distance, chi = len(s.mean), s.power * s.sizes[slot], 0.0, 0.0
+    _factorise(s, slot, slot, 0.0, 0.0)
+    _invert_factor(s)
+    for i in range(d):
+        if i == 0 or s.kind != SPHERICAL:
+            chi = math.sqrt(2 * rng.standard_gamma((s.dof + held * s.step - i * (s.kind == FULL)) / 2))
+        for m in range(i, d if s.kind == FULL else i + 1):
+            s.gaps[m] = chi if m == i else rng.standard_normal()
+        gap = rng.standard_normal() / math.sqrt(s.prior[PRECISION] + held)
+        for j in range(0 if s.kind == FULL else i, d if s.kind == FULL else i + 1):
+            entry = 0.0
+            for m in range(max(i, j), d if s.kind == FULL else i + 1):
+                entry += s.gaps[m] * s.factor[m * (m + 1) // 2 + j if s.kind == FULL else m]
+            diagonal[j] += entry * entry
+            gap += entry * (_centre(s, slot, j) - s.mean[j])
+        distance += gap * gap
+    return distance
+
+
 @operations.rebuild.register(Clusters)
 def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
+    if len(s.learned):
+        _take_learned_scale(s)
     for slot in range(capacity):
         operations.clear(s, slot)
         s.is_stale[slot] = True
@@ -281,4 +366,15 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
 
 @operations.refresh.register(Clusters)
 def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+    if len(s.learned):
+        d, clusters, distance = len(s.mean), 0.0, 0.0
+        diagonal = s.gaps[d : 2 * d]
+        for i in range(d):
+            diagonal[i] = 0.0
+        for slot in range(len(sizes)):
+            if sizes[slot]:
+                clusters, distance = clusters + 1, distance + _draw_precision(s, slot, diagonal, rng)
+        means = clusters * d * s.learning.moves_precision
+        spreads = learned_scale.Spreads(clusters * s.dof / 2, diagonal, means, distance)
+        learned_scale.update(s.learned, s.learning.squared_units, spreads, rng)
     operations.rebuild(s, labels, len(sizes))

@@ -23,6 +23,9 @@ class Coordinates:
         values = data.dense() if self.d == self.width else np.ascontiguousarray(data.dense()[:, self.used])
         return (values - self.origin[self.used]) / self.unit
 
+    def standardised(self, row: Array) -> Array:
+        return (row - self.origin)[self.used] / self.unit
+
     def log_base_measure(self, data: Dataset) -> Array:
         logs = -np.log(math.sqrt(2 * math.pi) * self.unit)
         return ~data.missing[:, self.used] @ logs if data.n_missing else np.full(len(data), logs.sum())

@@ -3,18 +3,19 @@
 Parameters are the means (1 x columns in a block x blocks x components) and the covariances.
 """
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from scipy import special
+from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families import normal_wishart
 from bayesmix.families.base import Survey
 from bayesmix.families.conjugate import Blocks, ConjugateFormulas, log, log_gamma
-from bayesmix.families.design import Linear
+from bayesmix.families.design import Added, Linear
 from bayesmix.families.gaussian.coordinates import Coordinates
 from bayesmix.families.gaussian.incomplete import Incomplete
 from bayesmix.families.normal_wishart import NormalWishart, draw_roots, last, pseudo_statistics, triangle
@@ -27,6 +28,7 @@ class StandardPrior(NamedTuple):
     dof: float
     scale: Array  # d x d if the covariance is a matrix, and otherwise d
     floor: Array  # of each column's variance, under maximum likelihood
+    rounding: Array  # the variance that rounding adds to each cell
 
 
 class Full(NormalWishart):
@@ -45,7 +47,7 @@ class Full(NormalWishart):
         return normal_wishart.log_normaliser(posterior, 1)
 
     def blocks(self, survey: Survey) -> Blocks:
-        mean, precision, dof, scale, _ = self.prior
+        mean, precision, dof, scale, *_ = self.prior
         prior = pseudo_statistics(mean[None, None], np.full((1, 1, 1), precision), dof, scale[None])
         return Blocks(prior, np.append(np.arange(len(prior) - 1), 0)[:, None])
 
@@ -54,7 +56,22 @@ class Full(NormalWishart):
         linear = Linear.of_products(
             np.c_[np.ones(len(points)), np.nan_to_num(points)], *triangle(self.d + 1)[:2]
         )
-        return Incomplete(linear, np.isnan(points)) if survey.has_missing else linear
+        design = Incomplete(linear, np.isnan(points)) if survey.has_missing else linear
+        return self._rounded(design, points, np.diagonal(triangle(self.d + 1)[2])[1:])
+
+    def _rounded(self, design: Any, points: Array, squares: Array) -> Any:
+        """Averaging over the rounding adds its variance to the square of each observed cell."""
+        if not self.prior.rounding.any():
+            return design
+        places = sparse.csr_array(
+            (self.prior.rounding, squares, np.arange(self.d + 1)), (self.d, design.shape[1])
+        )
+        extra = sparse.csr_array(~np.isnan(points), dtype=float) @ places
+        return (
+            dataclasses.replace(design, explicit=extra)
+            if isinstance(design, Linear)
+            else Added(design, Linear.of(extra))
+        )
 
     def formulas(self, survey: Survey) -> ConjugateFormulas:
         formulas = self._formulas(self, survey, -(1 + self.units_in_spread) * self.coordinates.log_unit)
@@ -96,7 +113,7 @@ class TiedFormulas(ConjugateFormulas):
 
     def natural_parameters(self, parameters: Any) -> tuple[Array, float]:
         natural, log_prior = super().natural_parameters(parameters)
-        (mean, _, dof, scale, _), covariance = self.declaration.prior, parameters[1][:, :, 0, 0]
+        (mean, _, dof, scale, *_), covariance = self.declaration.prior, parameters[1][:, :, 0, 0]
         spread = (dof + len(mean) + 1) * np.linalg.slogdet(covariance)[1] + np.linalg.solve(
             covariance, scale
         ).trace()
@@ -118,7 +135,7 @@ class TiedFormulas(ConjugateFormulas):
         return self.declaration.drawn_around(means, roots, np.repeat(spread, sums.shape[1], axis=1), rng)
 
     def log_evidence(self, sums: Array) -> float:
-        (mean, precision, dof, scale, _), scatter = (
+        (mean, precision, dof, scale, *_), scatter = (
             self.declaration.prior,
             self._pooled(self.posterior(sums), 1.0)[2],
         )
@@ -147,7 +164,7 @@ class Diagonal(Full):
         return np.stack([2 * self.d + columns * survey.has_missing, columns, self.d + columns])
 
     def blocks(self, survey: Survey) -> Blocks:
-        mean, precision, dof, scale, _ = self.prior
+        mean, precision, dof, scale, *_ = self.prior
         prior = pseudo_statistics(
             mean[:, None, None], np.full((self.d, 1, 1), precision), dof, scale[:, None, None]
         )
@@ -165,7 +182,8 @@ class Diagonal(Full):
             np.concatenate([columns, columns, counts]),
             np.concatenate([0 * columns, columns, 0 * counts]),
         )
-        return Linear.of_products(np.hstack(factors), first, second, spare)
+        linear = Linear.of_products(np.hstack(factors), first, second, spare)
+        return self._rounded(linear, points, self._index(survey)[2])
 
     def components(self, parameters: Any, survey: Survey) -> dict[str, Array]:
         return self.coordinates.components(parameters[0][0, 0].T, parameters[1][0, 0].T)
@@ -209,7 +227,7 @@ class Spherical(Diagonal):
         self.units_in_spread = 2 / self.d
 
     def blocks(self, survey: Survey) -> Blocks:
-        (mean, precision, dof, scale, _), index = self.prior, self._index(survey)
+        (mean, precision, dof, scale, *_), index = self.prior, self._index(survey)
         moments = precision * mean ** np.arange(3)[:, None] + [[0], [0], [scale[0] / self.d]]
         prior = np.append(moments, dof + 2 + self.d * (1 - precision))
         return Blocks(prior[:, None], np.append(index, index.max() + 1)[:, None])

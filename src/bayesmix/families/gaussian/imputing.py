@@ -54,10 +54,11 @@ def _observed(s: Imputing, row: int) -> int:
 
 
 @compiled
-def _condition(s: Imputing, row: int, own: int, at: int) -> tuple[Any, Any]:
+def _condition(s: Imputing, row: int, own: int, at: int, rounded: float) -> tuple[Any, Any]:
     """Factorise the Student predictive of eight slots, without the row, and whiten its observed cells.
 
-    Returns the degrees of freedom, and the ratio of the mean's precision to one more.
+    The row's own rounding counts if `rounded` is 1. Returns the degrees of freedom, and the ratio of the
+    mean's precision to one more.
     """
     c, order, d = s.complete, s.orders[row], s.orders.shape[1]
     capacity, precision, is_own = len(c.sizes), c.prior[PRECISION], lanes.unit(own - at)
@@ -72,6 +73,8 @@ def _condition(s: Imputing, row: int, own: int, at: int) -> tuple[Any, Any]:
             entry = max(i, j) * (max(i, j) + 1) // 2 + min(i, j) if c.kind == FULL else np.int64(i)
             added = lanes.load(c.products, entry * capacity + at) - is_own * (c.rows[row, i] * c.rows[row, j])
             added += precision * c.mean[i] * c.mean[j] - (precision + n) * centres[a] * centres[b]
+            if len(c.roundings) and a == b:
+                added += (rounded - is_own) * c.roundings[row, i]
             matrix[place], pooled, place = c.scale[entry] + added, pooled + added, place + 1
     if c.kind == FULL:
         factorise(matrix, d)
@@ -90,12 +93,26 @@ def _condition(s: Imputing, row: int, own: int, at: int) -> tuple[Any, Any]:
 
 
 @compiled
-def _marginal(s: Imputing, row: int, own: int, low: int, high: int, out: Array) -> None:
+def _log_determinant(s: Imputing) -> Any:
+    total = lanes.splat(0.0)
+    for a in range(1 if s.complete.kind == SPHERICAL else s.orders.shape[1]):
+        total += lanes.log(lanes.load(s.pivots, a * WIDTH))
+    return total
+
+
+@compiled
+def _marginal(s: Imputing, row: int, own: int, low: int, high: int, out: Array, rounded: float) -> None:
     observed, kind, d = _observed(s, row), s.complete.kind, s.orders.shape[1]
     innovations, pivots = vector(s.innovations, d), vector(s.pivots, d)
     together = 1 if kind == DIAG else max(observed, 1)  # cells that share one Student distribution
     for at in range(low, high, WIDTH):
-        (dof, shrinkage), logs = _condition(s, row, own, at), lanes.splat(0.0)
+        logs = lanes.splat(0.0)
+        if rounded:
+            _condition(s, row, own, at, 0.0)
+            logs = _log_determinant(s)
+        dof, shrinkage = _condition(s, row, own, at, rounded)
+        if rounded:
+            logs = (logs - _log_determinant(s)) * (dof + (d - 1) * (kind == FULL)) / 2
         for start in range(0, observed, together):
             distance = lanes.splat(0.0)
             for a in range(start, start + together):
@@ -112,9 +129,17 @@ def _marginal(s: Imputing, row: int, own: int, low: int, high: int, out: Array) 
 @operations.score.register(Imputing)
 def _score(s: Imputing, row: int, own: int, low: int, high: int, out: Array) -> None:
     if s.starts[row + 1] > s.starts[row]:
-        _marginal(s, row, own, low, high, out)
+        _marginal(s, row, own, low, high, out, 1.0 * (len(s.complete.roundings) > 0))
     else:
         operations.score(s.complete, row, own, low, high, out)
+
+
+@operations.density.register(Imputing)
+def _density(s: Imputing, row: int, own: int, high: int, out: Array) -> None:
+    if s.starts[row + 1] > s.starts[row]:
+        _marginal(s, row, own, 0, high, out, 1.0 * (len(s.complete.roundings) > 0 and own >= 0))
+    else:
+        operations.density(s.complete, row, own, high, out)
 
 
 @operations.redraw.register(Imputing)
@@ -122,7 +147,7 @@ def _redraw(s: Imputing, row: int, own: int, target: int, rng: Generator) -> Non
     c, d, observed, lane = s.complete, s.orders.shape[1], _observed(s, row), target % WIDTH
     if observed == d:
         return
-    dofs, shrinkages = _condition(s, row, own, target - lane)
+    dofs, shrinkages = _condition(s, row, own, target - lane, 1.0)
     dof, shrinkage = lanes.total(dofs * lanes.unit(lane)), lanes.total(shrinkages * lanes.unit(lane))
     distance, variance = 0.0, 1.0
     for a in range(0 if c.kind == DIAG else observed):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.families.base import observe_cells
+from bayesmix.families.gaussian import learned_scale
 from bayesmix.support.arrays import Array
 
 
@@ -13,8 +14,14 @@ def sites(family: Any, k: int) -> Any:
     import numpyro
     from numpyro import distributions
 
-    (mean, precision, dof, scale, _), unit = family.standard_prior(), family.coordinates.unit
+    (mean, precision, dof, scale, *_), unit = family.standard_prior(), family.coordinates.unit
     mean, components = family.origin[family.coordinates.used] + unit * mean, numpyro.plate("component", k)
+    if family.learns_scale:
+        entries = learned_scale.site(len(family.squared_units))
+        scale = jnp.diag(entries) if family.has_matrix else entries
+        precision = family.mean_precision or learned_scale.PRECISION_A_SCALE * jnp.exp(
+            jnp.log(entries).mean()
+        )
     if family.has_matrix:
         wishart = distributions.InverseWishart(dof, scale * np.outer(unit, unit))
         shared = numpyro.sample("covariances", wishart) if family.kind == "tied" else None
@@ -37,10 +44,14 @@ def sites(family: Any, k: int) -> Any:
 
 
 def observe(family: Any, sampled: Any, labels: Any, cells: Array, is_observed: bool) -> None:
+    import jax.numpy as jnp
     import numpyro
     from numpyro import distributions
 
     means, spreads, is_known = sampled[0][labels], sampled[1][labels], ~np.isnan(cells)
+    if is_observed and (rounding := family.standard_prior().rounding * family.coordinates.unit**2).any():
+        precisions = jnp.linalg.inv(sampled[1]).diagonal(0, -2, -1) if family.has_matrix else 1 / sampled[1]
+        numpyro.factor("rounding", -(precisions[labels] * rounding * is_known).sum(-1) / 2)
     if not family.has_matrix:
         observe_cells("rows", distributions.Normal(means, spreads**0.5), cells, is_observed)
         return

@@ -60,7 +60,7 @@ class EM:
         natural, log_prior = self.passes.formulas.natural_parameters(point.parameters)
         return self.passes.share(natural, floored_log(point.weights, NO_WEIGHT), power, rule), log_prior
 
-    def _expect(self, point: Point, power: float) -> tuple[Totals, float]:
+    def expect(self, point: Point, power: float) -> tuple[Totals, float]:
         """The E-step, and the objective at the point."""
         totals, log_prior = self._share(point, power, Rule.HARD if self.hard else self.soft)
         objective = totals.log_likelihood + power * self.passes.log_base_measure
@@ -91,7 +91,7 @@ class EM:
     ) -> Iterator[tuple[Point, float]]:
         """The point and its objective: at the start, then after each step."""
         power, recent, reach = self.model.family.power / temperature, [], 4.0
-        totals, objective = self._expect(point, power)
+        totals, objective = self.expect(point, power)
         accelerate = accelerate and not self.hard and totals.sums.size <= _MOST_EXTRAPOLATED
         for step in itertools.count():
             yield point, objective
@@ -106,7 +106,7 @@ class EM:
                     (point, totals), reach = leap[:2], 8 * reach
             point = self._maximise(totals, point)
             totals = totals._replace(sums=totals.sizes)  # frees their memory for the next pass
-            totals, objective = self._expect(point, power)
+            totals, objective = self.expect(point, power)
 
     def _extrapolated(self, recent: list[Totals], reach: float, point: Point, power: float) -> Any:
         """SQUAREM (Varadhan & Roland 2008) on the sufficient statistics, which serves every family alike."""
@@ -118,7 +118,7 @@ class EM:
         try:
             with np.errstate(all="ignore"):
                 point = self._maximise(recent[-1]._replace(sums=far[:-1], sizes=far[-1]), point)
-                return (point, *self._expect(point, power))
+                return (point, *self.expect(point, power))
         except np.linalg.LinAlgError:  # the leap left the space of covariances
             return None
 

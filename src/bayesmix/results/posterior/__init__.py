@@ -2,44 +2,16 @@
 
 import pandas as pd
 
-from bayesmix.data.dataset import Dataset as Dataset
-from bayesmix.inference.chains import diagnostics as diagnostics
-from bayesmix.inference.chains.chain import Sampler as Sampler
-from bayesmix.inference.chains.verdict import Verdict as Verdict
-from bayesmix.inference.engine import Engine as Engine
-from bayesmix.inference.engines import ENGINES as ENGINES
-from bayesmix.inference.partitions import LOSSES as LOSSES
-from bayesmix.inference.partitions import distances as distances
-from bayesmix.inference.partitions import matching as matching
-from bayesmix.inference.passes import Passes as Passes
-from bayesmix.inference.prediction import ComponentDraws as ComponentDraws
-from bayesmix.inference.prediction import Draw as Draw
-from bayesmix.inference.prediction import Predictor as Predictor
-from bayesmix.inference.prediction import for_each as for_each
-from bayesmix.inference.prediction import over_stretches as over_stretches
-from bayesmix.inference.shards import LocalRows as LocalRows
-from bayesmix.priors.hyperprior import is_learned as is_learned
 from bayesmix.priors.mixture_of_finite import MixtureOfFinite
-from bayesmix.results import arviz_adapter as arviz_adapter
-from bayesmix.results import model_checks as model_checks
-from bayesmix.results.base import MixtureResult as MixtureResult
 from bayesmix.results.base import agreement
-from bayesmix.results.base import on_own_threads as on_own_threads
-from bayesmix.results.base import ranked as ranked
-from bayesmix.results.partition_search import least_expected_loss as least_expected_loss
 from bayesmix.results.posterior.counts import ClusterCounts
 from bayesmix.results.posterior.parameters import ParameterSummaries
+from bayesmix.results.posterior.power import PowerCheck
 from bayesmix.results.posterior.predictions import Predictions
-from bayesmix.results.sampled import Sampled as Sampled
 from bayesmix.results.summary import Summary
-from bayesmix.support import checks as checks
-from bayesmix.support.arrays import Array as Array
-from bayesmix.support.arrays import map_arrays as map_arrays
-from bayesmix.support.arrays import spread_out as spread_out
-from bayesmix.support.checks import InputError as InputError
 
 
-class Posterior(ClusterCounts, ParameterSummaries, Predictions):
+class Posterior(ClusterCounts, ParameterSummaries, Predictions, PowerCheck):
     """Draws of a mixture's partition. No summary depends on how a draw numbers its clusters."""
 
     @property
@@ -51,16 +23,21 @@ class Posterior(ClusterCounts, ParameterSummaries, Predictions):
             unused = f", so the stated truncation of {truncation} was not used" if truncation else ""
             notes.append(f"The CRP sampled the untruncated process{unused}.")
         most = self.draws["n_clusters"].max()
-        if self.labels.max() >= most:
-            notes.append(
-                "The summary partition has more clusters than any draw: it sets uncertain rows apart."
-            )
         if self.truncation_binds:
             notes.append(
                 f"The truncation binds: {truncation} is too small for a posterior that reaches K = "
                 f"{most}. Raise it."
             )
-        return notes
+        return notes + self._power_notes()
+
+    def _substantial_fact(self) -> dict[str, str]:
+        """The DP and the Pitman-Yor process always add a few tiny clusters."""
+        if not self.model.prior.is_ordered:
+            return {}
+        counts = self.cluster_count(size := self.substantial_size)
+        return {
+            "substantial K": f"{counts.idxmax()} clusters of {size:,} rows or more (P = {counts.max():.2f})"
+        }
 
     def summary(self) -> Summary:
         counts, clusters = self.cluster_count(), self.clusters()
@@ -73,12 +50,15 @@ class Posterior(ClusterCounts, ParameterSummaries, Predictions):
             "mean K": float(self.draws["n_clusters"].mean()),
             "modal K": int(counts.idxmax()),
             "95% interval": self.cluster_count_interval(),
+            **self._substantial_fact(),
             "summary K": len(clusters),
             **agreement(self.data.labels, self.labels),
         }
         tables = {"Posterior of K": pd.concat([counts, self.cluster_count_error()], axis=1)}
         if isinstance(self.model.prior, MixtureOfFinite):
             tables["Posterior of components"] = self.component_count().loc[lambda p: p >= 5e-4].to_frame()
+        if self._power_notes():
+            tables["K against the power, from short runs"] = self._count_against_power
         tables["Diagnostics"] = self.diagnostics.rename_axis("quantity")
         tables |= self._cluster_tables(clusters)
         return Summary(f"Posterior by {self._engine.title}", facts, self.notes, tables)

@@ -6,12 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesmix.inference.partitions import LOSSES, distances, matching
+from bayesmix.inference.partitions import LOSSES, distances, largest_first, matching
 from bayesmix.results.partition_search import least_expected_loss
 from bayesmix.results.posterior.draws import PartitionDraws
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import InputError
+
+_CANDIDATES = 200
+
+
+def _votes(draws: Array, labels: Array, rows: Array, voters: Array | None = None) -> Array:
+    """Some rows x clusters of `labels`: the share of a row's companions that each holds, over the draws."""
+    k, votes = int(labels.max()) + 1, 0.0
+    for draw in draws:
+        table = np.bincount(draw.astype(np.int64) * k + labels, voters, (int(draw.max()) + 1) * k).reshape(
+            -1, k
+        )
+        votes = votes + (table / np.maximum(table.sum(axis=1, keepdims=True), 1))[draw[rows]]
+    return votes + 1e-9 * np.bincount(labels, voters) / len(labels)
 
 
 class CredibleBall(NamedTuple):
@@ -29,8 +42,35 @@ class CredibleBall(NamedTuple):
 class PartitionSummaries(PartitionDraws):
     @functools.cached_property
     def labels(self) -> Array:
-        """The partition of least expected variation of information; the largest cluster is 0."""
-        return self.partition("vi")
+        """The partition of least expected variation of information, kept in line with the draws.
+
+        That loss can set an uncertain row apart, or merge clusters that every draw has. So there are
+        as many substantial clusters as 95% of the draws have, and a row is alone only if it is in
+        half of them. The largest cluster is 0.
+        """
+        draws, labels = self._pooled, self.partition("vi")
+        few = draws[spread_out(len(draws), _CANDIDATES)]
+        counts = np.array([self._substantial(each) for each in few])
+        if labels.max() + 1 < (least := np.quantile(counts, 0.05, method="lower")):
+            usual = few[counts == np.median(counts).round()] if np.ptp(counts) else few
+            usual = usual if len(usual) else few[counts >= least]
+            labels = min(usual[: _CANDIDATES // 5], key=lambda each: distances(few, each).mean())
+            voted = largest_first(_votes(few, labels, np.arange(self.n)).argmax(axis=1))
+            labels = voted if voted.max() + 1 >= least else labels
+        labels, lone = labels.astype(np.int64), np.flatnonzero(np.bincount(labels)[labels] == 1)
+        strays = lone[np.mean([np.bincount(each)[each[lone]] == 1 for each in few], axis=0) < 0.5]
+        if 0 < len(strays) < self.n:
+            is_kept = ~np.isin(np.arange(self.n), strays)
+            labels[strays] = _votes(few, labels, strays, is_kept).argmax(axis=1)
+        return largest_first(labels).astype(np.int64)
+
+    @property
+    def substantial_size(self) -> int:
+        """The least size of a substantial cluster: 1% of the rows, and 5 rows unless there are under 50."""
+        return max(self.n // 100, min(5, self.n // 10), 1)
+
+    def _substantial(self, labels: Array) -> int:
+        return int(np.sum(np.bincount(labels) >= self.substantial_size))
 
     def partition(self, loss: str = "vi") -> Array:
         """The partition of least expected loss: "vi" or "binder"."""

@@ -1,16 +1,14 @@
-"""The model for data whose owner names none. docs/choosing.md gives the rule and its reasons."""
+"""The family for a table of counts, by how much they vary."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from bayesmix.data.dataset import Dataset, as_dataset
+from bayesmix.data.dataset import Dataset
 from bayesmix.data.pilot import PILOT_ROWS, in_content_order
 from bayesmix.families.base import Family
 from bayesmix.families.binomial import Binomial
-from bayesmix.families.gaussian import Gaussian
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.overdispersed import OverdispersedMultinomial
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
@@ -18,64 +16,18 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.finite import Finite
 from bayesmix.support.arrays import Array
-from bayesmix.support.checks import InputError
 
 _PILOT_ENTRIES, _PILOT_SWEEPS = 400_000, 12
 _LEAST_EFFECT, _MOST_EFFECT = 1.2, 8.0
-_MOST_OVERDISPERSED_WIDTH, _MOST_FULL_WIDTH = 1000, 30
+_MOST_OVERDISPERSED_WIDTH = 1000
 
 
-def default_model(data: Any) -> Mixture:
-    """A Dirichlet process mixture whose family suits the data; its `reason` says why.
-
-    No label is looked at.
-    """
-    data = data.pilot if isinstance(data, LocalRows) else as_dataset(data)
-    family, reason = _for_counts(data) if data.is_counts else _for_measurements(data)
-    return Mixture(family, reason=f"Default model: {reason}.").resolve(data)
-
-
-def _for_measurements(data: Dataset) -> tuple[Family, str]:
-    entries = data.entries
-    advice = "name a family, such as Gaussian(), or use fit_plsa for weights"
-    zeros = 1 - np.count_nonzero(entries) / math.prod(data.shape)
-    is_odd = (entries < 0) | (entries % 1 != 0)
-    if data.is_sparse or (zeros > 0.5 and entries.min() >= 0):
-        data.refuse(is_odd, f"sparse data that is not counts has no default model ({advice})")
-    if (
-        data.width > 1
-        and (not np.any(entries % 1) or zeros > 0.05)
-        and is_odd.mean() <= max(0.02, 1 / entries.size)
-    ):
-        data.refuse(
-            is_odd,
-            "the data looks like counts, but one is negative or fractional (correct it, or name a family)",
-        )
-    if data.width > 1 and entries.min() >= 0 and np.allclose(data.values.sum(axis=1), 1, atol=5e-3):
-        raise InputError(
-            f"the rows add up to 1, and proportions have no default model; pass the counts, or {advice}"
-        )
-    return _gaussian(data, "the values are not counts")
-
-
-def _gaussian(data: Dataset, why: str) -> tuple[Family, str]:
-    if data.width <= _MOST_FULL_WIDTH and len(data) > 3 * data.width:
-        return Gaussian(), f"{why}, so components are Gaussian"
-    return (
-        Gaussian("diag"),
-        f"{why}, so components are Gaussian; diagonal, "
-        f"as {data.width:,} columns are too many for a full covariance",
-    )
-
-
-def _for_counts(data: Dataset) -> tuple[Family, str]:
+def family_for(data: Dataset) -> tuple[Family, str]:
     counts = data.counts
     if data.trials is not None:
-        return Binomial(), "the rows have trials, so the counts are binomial"
+        return Binomial(), "they have trials, so they are binomial"
     if counts.max() == 1 and not data.is_sparse and counts.nnz > 0.1 * math.prod(data.shape):
-        return Binomial(1), "the table holds only zeros and ones, so each column is a coin"
-    if data.width == 1 and data.tokeniser is None:
-        return _gaussian(data, "one column has no proportions to model")
+        return Binomial(1), "each column is a coin"
     rows = in_content_order(data, min(max(len(data) * _PILOT_ENTRIES // max(counts.nnz, 1), 200), PILOT_ROWS))
     plain = Multinomial().resolve(data)
     rng = np.random.default_rng(0)
