@@ -170,12 +170,10 @@ class MixtureResult(Result):
             return {"Clusters": clusters.assign(**columns)}
         tables = {"Clusters": clusters.assign(**{"top features": self._top_features_text()})}
         if len(columns) <= _MOST_PROFILED and not self.model.family.open_vocabulary:
-            tables["Profiles"] = (
-                self.profiles()
-                .iloc[:, :_MOST_PROFILES]
-                .rename(columns="cluster {}".format)
-                .rename_axis(columns=None)
-            )
+            profiles = self.profiles().iloc[:, :_MOST_PROFILES].rename(columns="cluster {}".format)
+            is_chance = profiles.index.get_level_values(0) == "probability"
+            profiles[is_chance] = profiles[is_chance].round(4)
+            tables["Profiles"] = profiles.rename_axis(columns=None)
         return tables
 
     def _expectations(self, data: Dataset | None, rows: Array) -> Any:

@@ -17,7 +17,7 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled, entry_point
 
 LEVEL, LEVEL_SD, COLUMN_SD = 0.0, 3.0, 1.5
-PRECISION_A_SCALE = 1 / 400
+PRECISION_A_SCALE = 1 / 100
 _FLAT = hyperprior.terms(hyperprior.Distribution("Uniform", {"low": 0.0, "high": 1e10}))
 
 

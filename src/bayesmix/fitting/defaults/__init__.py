@@ -29,7 +29,7 @@ def default_model(data: Any, kinds: Any = None) -> Mixture:
     --------
     >>> table = pd.DataFrame({"mass": [3.1, 4.5, 3.8, 5.2], "sex": ["f", "m", "f", "m"]})
     >>> bm.default_model(table).reason.split(". ")[0]
-    "Default model: 'mass' taken for measurements; 'sex' taken for categories"
+    "Default model: column 'mass' taken for measurements; column 'sex' taken for categories"
     """
     data = data.pilot if isinstance(data, LocalRows) else pilot(as_dataset(data))
     stated = tables.stated_kinds(data, kinds)
@@ -39,7 +39,9 @@ def default_model(data: Any, kinds: Any = None) -> Mixture:
         found = None if stated else evidence.why_counts(data)
     family, reason = _for_counts(data, found) if found else tables.family_for(data, stated)
     change = "" if data.tokeniser else " Set kinds to change that."
-    return Mixture(family, MixtureOfFinite(), f"Default model: {reason}.{change}").resolve(data)
+    # Corpora have many small topics. In a table, a cluster of a few rows more often patches a tail.
+    prior = MixtureOfFinite(weight_concentration=1.0 if found else 3.0)
+    return Mixture(family, prior, f"Default model: {reason}.{change}").resolve(data)
 
 
 def _for_counts(data: Dataset, found: str) -> tuple[Any, str]:

@@ -40,8 +40,8 @@ def why_counts(data: Dataset) -> str | None:
         return "so wide a table of 0 and 1 holds counts" if data.width > _MOST_ITEMS else None
     if zeros > 0.5 and data.width > _WIDE:
         return "a wide table that is mostly zeros holds counts"
-    if np.ptp(data.lengths) == 0 and len(data) > 2 and not _is_ranking(data):
-        return "the rows have equal totals, so they hold counts"
+    if np.ptp(data.lengths) == 0 and len(data) > 2:
+        return None if _is_ranking(data) else "the rows have equal totals, so they hold counts"
     if zeros == 0 and counts.design_effect(data, np.zeros(len(data), int))[0] < _LEAST_EFFECT:
         return None
     return _by_held_out_rows(data, zeros)

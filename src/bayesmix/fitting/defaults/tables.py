@@ -84,7 +84,12 @@ def family_for(data: Dataset, stated: dict[int, str]) -> tuple[Family, str]:
         raise InputError("no column is left to fit: each is ignored, or has a different word in most rows")
 
     def names(own: list[int]) -> str:
-        return f"all {data.width:,} columns" if len(own) == data.width > 6 else listed(data.columns[own], 8)
+        is_many = len(own) == data.width > 6
+        return (
+            f"all {data.width:,} columns"
+            if is_many
+            else f"column{'s' * (len(own) > 1)} {listed(data.columns[own], 12)}"
+        )
 
     reasons = [f"{names(own)} {what}" for own, _, what in parts]
     reasons += [f"{names(places[IGNORED])} ignored"] if places[IGNORED] else []
