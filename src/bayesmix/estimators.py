@@ -11,9 +11,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from bayesmix.data.conversion import is_text, sound
+from bayesmix.data.conversion import factorise, is_text, sound
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
+from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample
 from bayesmix.fitting.defaults import default_model
 from bayesmix.model.mixture import Mixture
@@ -28,6 +29,25 @@ def _settable(part: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(part) if field.repr]
 
 
+def _is_table_of_objects(X: Any) -> bool:
+    """Whether an array or a list holds words or `pd.NA`, which scikit-learn would refuse as numbers."""
+    if not (isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype.kind in "OU")):
+        return False
+    cells = np.asarray(X, object)
+    return cells.ndim == 2 and any(isinstance(cell, str) or cell is pd.NA for cell in cells.flat)
+
+
+def _with_declared_levels(frame: pd.DataFrame) -> Dataset:
+    """A pandas category keeps its unused levels, since another fold of a cross-validation may have them."""
+    data = Dataset(frame)
+    levels = {
+        place: factorise(pd.Categorical(dtype.categories, dtype=dtype))[1]
+        for place, dtype in enumerate(frame.dtypes)
+        if isinstance(dtype, pd.CategoricalDtype) and place in data.levels
+    }
+    return data.with_levels(levels)
+
+
 class _Estimator(BaseEstimator):
     random_state: Any
 
@@ -37,12 +57,14 @@ class _Estimator(BaseEstimator):
         if isinstance(X, Dataset) or is_text(X):
             return X
         if isinstance(X, pd.DataFrame):  # it keeps its names, by which new rows are matched
-            return validate_data(self, X, skip_check_array=True) if reset else X
+            return _with_declared_levels(validate_data(self, X, skip_check_array=True)) if reset else X
+        if _is_table_of_objects(X):
+            return validate_data(self, np.asarray(X, object), skip_check_array=True) if reset else X
+        finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            return validate_data(
-                self, sound(X) if sparse.issparse(X) else X, accept_sparse="csr", reset=reset
-            )
+            X = sound(X) if sparse.issparse(X) else X
+            return validate_data(self, X, accept_sparse="csr", ensure_all_finite=finite, reset=reset)
 
     def _seed(self) -> int:
         """A whole number is the seed itself, so that a fit equals the library's with that seed."""
@@ -111,6 +133,7 @@ class _Clusterer(ClusterMixin, _Estimator):
         tags = super().__sklearn_tags__()
         # Without a family, sparse counts are fitted, but the tag would promise sparse fractions too.
         tags.input_tags.sparse = self.family is not None
+        tags.input_tags.allow_nan = not isinstance(self.family, WordCounts)
         return tags
 
 

@@ -86,12 +86,14 @@ def _add_model(command: argparse.ArgumentParser) -> Any:
     add = command.add_argument_group("the model (by default chosen from the data)").add_argument
     add(
         "--family",
-        help="multinomial, overdispersed, binomial, gaussian, or as in Python: \"Gaussian('diag')\"",
+        help="multinomial, overdispersed, binomial, gaussian, categorical or poisson; or as in Python: "
+        "\"Gaussian('tied')\", \"Regression('y', ['x'])\", "
+        "\"Columns({('length', 'mass'): Gaussian(), 'sex': Categorical()})\"",
     )
     add("--prior", help='dp, finite, py, mfm, or as in Python: "PitmanYor(1, 0.3)"')
     add("--alpha", help='a number, or a prior to learn it under: "Gamma(1, 1)"')
-    add("--concentration", help="of the multinomial's Dirichlet prior; a number or a prior")
-    add("--power", type=float, help="of the multinomial's likelihood")
+    add("--concentration", help="of a multinomial's or categorical's Dirichlet prior; a number or a prior")
+    add("--power", type=float, help="raises each row's likelihood to this power")
     add("--trials", type=int, help="of the binomial")
     add("--truncation", type=int, help="for EM and blocked Gibbs")
     add(
@@ -147,6 +149,9 @@ def parser() -> argparse.ArgumentParser:
     )
     add = _add_model(compare)
     add("-k", "--k", type=int, nargs="+", help="EM's grid")
+    add(
+        "--criterion", help="chooses EM's K: validation (the default), aic, bic, adjusted_bic, icl or entropy"
+    )
     add("--also", nargs="+", default=[], metavar="PRIOR", help="further priors to sample, such as mfm")
     add("--topics", type=int, nargs="?", const=True, help="also fit pLSA and LDA, with this many topics")
     add("--test-fraction", type=float)

@@ -13,12 +13,17 @@ import pandas as pd
 import bayesmix as bm
 from bayesmix.cli import output
 from bayesmix.cli.arguments import READING, SAMPLING, TOKENISING
+from bayesmix.families.words import WordCounts
 from bayesmix.model import naming
 from bayesmix.results.loading import load_even_if_empty
 from bayesmix.support.checks import InputError
 from bayesmix.support.text import map_text, printable
 
 _PRIOR_FLAGS, _FAMILY_FLAGS = ("alpha", "truncation"), ("concentration", "power", "trials")
+_NEEDING_COLUMNS = {
+    "regression": "Regression('y', ['x'])",
+    "columns": "Columns({('length', 'mass'): Gaussian(), 'sex': Categorical()})",
+}
 
 
 def _given(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -38,6 +43,28 @@ def _with_flags(part: Any, options: Namespace, names: Iterable[str]) -> Any:
     )
 
 
+def _family(text: str) -> Any:
+    """The family that --family names. One that names columns cannot go by its short name alone."""
+    try:
+        return naming.parse_family(text)
+    except InputError as error:
+        example = _NEEDING_COLUMNS.get(text.split("(")[0].strip().lower())
+        if example is None or "'" in text or '"' in text:
+            raise
+        raise InputError(f'name the columns in quotes, as in --family "{example}"') from error
+
+
+def _before_flags(options: Namespace, data: Any) -> Any:
+    """The model whose family the flags adjust. For word counts, they imply a plain multinomial."""
+    if options.family or options.trials:
+        return bm.Mixture(_family(options.family or "binomial"))
+    has_flags = bool(_given(options, _FAMILY_FLAGS))
+    if has_flags and data.is_counts and (data.is_sparse or options.concentration):
+        return bm.Mixture(bm.Multinomial())
+    model = bm.default_model(data)
+    return bm.Mixture(bm.Multinomial()) if has_flags and isinstance(model.family, WordCounts) else model
+
+
 def _model(options: Namespace, data: Any, k: int | None) -> Any:
     """What the flags state, with the rest from `default_model`; None if they state nothing."""
     flags = ("family", "prior", *_PRIOR_FLAGS, *_FAMILY_FLAGS)
@@ -53,9 +80,7 @@ def _model(options: Namespace, data: Any, k: int | None) -> Any:
             ) from error
     if not _given(options, flags) and k is None:
         return None
-    implied = "binomial" if options.trials else "multinomial" if _given(options, _FAMILY_FLAGS) else None
-    name = options.family or implied
-    model = bm.Mixture(naming.parse_family(name)) if name else bm.default_model(data)
+    model = _before_flags(options, data)
     if k is not None and (options.prior or "finite").lower() != "finite":
         raise InputError("--k is for --prior finite")
     if k is None and (options.prior or "").lower() == "finite":
@@ -129,7 +154,7 @@ def fit(options: Namespace) -> int:
 def compare(options: Namespace) -> int:
     with output.holding(options.out, ("table.csv", "labels.csv"), options.force):
         data = _read(options)
-        stated = _given(options, ("k", "topics", "test_fraction", "restarts", "seed", *SAMPLING))
+        stated = _given(options, ("k", "criterion", "topics", "test_fraction", "restarts", "seed", *SAMPLING))
         priors = [naming.parse_prior(text) for text in options.also]
         model = _model(options, data, None)
         result = bm.compare(data, model, priors=priors, progress=not options.quiet, **stated)
@@ -141,12 +166,27 @@ def compare(options: Namespace) -> int:
     return 0
 
 
+def _read_for(fitted: Any, options: Namespace) -> Any:
+    """New rows. In a few of them, a fitted column can look like ids or labels, so the fit's roles decide."""
+    stated = _given(options, READING)
+    if fitted.tokeniser is not None:
+        words = dataclasses.asdict(fitted.tokeniser.without_cutoffs().made_explicit())
+        return bm.read(options.file, **stated, **words)
+    if not isinstance(fitted.columns, pd.RangeIndex):
+        no_roles = {"header": True, "id_column": False, "label_column": False, "text_column": False}
+        ids = [no_roles | {"id_column": name} for name, role in fitted.roles.items() if role == "ids"]
+        for assumed in ({}, *ids, no_roles):
+            with contextlib.suppress(InputError):
+                data = bm.read(options.file, **assumed | stated)
+                if fitted.columns.astype(str).isin(data.columns.astype(str)).all():
+                    return data
+    return bm.read(options.file, **stated)
+
+
 def predict(options: Namespace) -> int:
     output.claim([options.out] if options.out else [], options.force)
     result = bm.load(options.run)
-    words = result.data.tokeniser
-    settings = {} if words is None else dataclasses.asdict(words.without_cutoffs().made_explicit())
-    data = bm.read(options.file, **_given(options, READING), **settings)
+    data = _read_for(result.data, options)
     new = result._new(data)
     chances = result.predict_proba(new)
     table = pd.DataFrame(

@@ -10,11 +10,10 @@ import numpy as np
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.experiments import scoring
+from bayesmix.experiments.choosing_k import choose_k, validation_split
 from bayesmix.fitting import fit_em
 from bayesmix.fitting.defaults import default_model
 from bayesmix.model.mixture import Mixture
-from bayesmix.priors.finite import Finite
-from bayesmix.results.em_fit import EMFit
 from bayesmix.results.storage import fingerprint, package_versions
 from bayesmix.support.files import replacing, source_digest, warning_if_unwritten
 
@@ -71,20 +70,19 @@ def _fit_and_score(
         stated = default_model(train) if model is None else default_model(train).replace(prior=model)
     options = {**options, "seed": seed, "progress": False}
     row: dict[str, Any] = {}
+    fit: Any
     if options["method"] == "em":
         _, grid, criterion = (options.pop(key, None) for key in ("method", "k", "criterion"))
         with scoring.tabulating():
-            fit: Any = (
-                _best_em(stated, train, grid, criterion, options)
-                if grid
-                else fit_em(stated, train, **options)
-            )
+            if grid:
+                split = validation_split(stated, train, criterion, np.random.default_rng([seed, 2]))
+                choice = choose_k(stated, train, grid, criterion, split, **options)
+                fit = choice.fits[choice.k]
+                fit.seconds = choice.seconds
+            else:
+                fit = fit_em(stated, train, **options)
         if grid and len(grid) > 1:
-            row = {
-                "k": len(fit.weights),
-                "criterion": criterion,
-                "at_edge": scoring.is_at_edge(len(fit.weights), grid),
-            }
+            row = {"k": choice.k, "criterion": criterion, "at_edge": scoring.is_at_edge(choice.k, grid)}
     else:
         fit = scoring.sample_whole(stated, train, **options)
     row |= scoring.describe(fit) | {"summary_clusters": len(np.unique(fit.labels))}
@@ -97,21 +95,3 @@ def _fit_and_score(
                 test.lengths.sum() / max(data.lengths.sum() - train.lengths.sum(), 1)
             )
     return row
-
-
-def _best_em(
-    model: Mixture, train: Dataset, grid: list[int], criterion: str, options: dict[str, Any]
-) -> EMFit:
-    """The fit at the best k, with the time of the whole search."""
-    fitted, validation = train, None
-    if criterion == "validation":
-        is_held = scoring.held_out_rows(len(train), 0.2, np.random.default_rng([options["seed"], 2]))
-        fitted, validation = scoring.split(model, train, is_held)
-    fits = [fit_em(model.replace(prior=Finite(k)), fitted, **options) for k in grid]
-    if validation is None:
-        best = min(fits, key=lambda each: getattr(each, criterion))
-    else:
-        k = len(max(fits, key=lambda each: each.log_predictive(validation).mean()).weights)
-        fits.append(best := fit_em(model.replace(prior=Finite(k)), train, **options))
-    best.seconds = sum(each.seconds for each in fits)
-    return best

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesmix import plots
-from bayesmix.data.dataset import as_dataset
 from bayesmix.experiments import scoring
+from bayesmix.experiments.choosing_k import CRITERIA, choose_k, validation_split, with_k
 from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample_lda
 from bayesmix.fitting.arguments import checked_seed, model_and_rows
@@ -29,7 +29,7 @@ from bayesmix.support.progress import reporting
 _NAMES = {"DirichletProcess": "DP", "PitmanYor": "Pitman-Yor", "MixtureOfFinite": "MFM"}
 _COLUMNS = (
     *("method", "k", "clusters", "lower", "upper", "held_out", "held_out_se", "difference", "difference_se"),
-    *("validation", "completion", "completion_se", "aic", "bic", "icl", "nmi", "ari"),
+    *("validation", "completion", "completion_se", *scoring.EM_MEASURES, "laplace", "nmi", "ari"),
     *("seconds", "converged", "chosen"),
 )
 
@@ -52,7 +52,7 @@ class Comparison(Summarised):
 
     @property
     def k(self) -> int:
-        """EM's K, chosen on the validation rows."""
+        """EM's K, as the criterion chose it."""
         return len(self.em.weights)
 
     def plot(self) -> Any:
@@ -88,6 +88,7 @@ def compare(
     model: Any = None,
     *,
     k: Sequence[int] | None = None,
+    criterion: str = "validation",
     priors: Sequence[Prior] = (),
     topics: int | bool = False,
     test_fraction: float = 0.2,
@@ -98,60 +99,60 @@ def compare(
 ) -> Comparison:
     """Fit the DP, EM at each k, and the sampled finite mixture at EM's choice; score all on held-out rows.
 
-    model: the family, and the prior to use in place of the DP. Unset, `default_model` of the training rows.
-    k: EM's grid. Unset, it is geometric and reaches past the posterior's K.
-    priors: further priors to sample, such as `MixtureOfFinite()`.
-    topics: also fit pLSA and LDA with this many topics (True: EM's choice), and score document completion.
-    sampling: passed to `sample`, such as `draws`, `warmup` and `chains`.
+    Parameters
+    ----------
+    data : Dataset, array, sparse matrix, DataFrame or list of strings
+    model : Mixture or callable, optional
+        Unless its prior is `Finite`, it is sampled first, and the others are compared with it.
+        Unset, it is the `default_model` of the training rows.
+    k : sequence of int, optional
+        EM's grid. Unset, it is geometric and reaches past the posterior's K.
+    criterion : {"validation", "aic", "bic", "adjusted_bic", "icl", "entropy", "laplace"}
+        How EM's K is chosen.
+    priors : sequence of Prior
+        Further priors to sample, such as `MixtureOfFinite()`. A Dirichlet process is always sampled.
+    topics : int or bool
+        Also fit pLSA and LDA with this many topics (True: EM's choice), and score document completion.
+    **sampling
+        Passed to `sample`, such as `draws`, `warmup` and `chains`.
     """
+    checks.one_of("criterion", criterion, CRITERIA)
     seed, restarts = checked_seed(seed), checks.whole("restarts", restarts)
     grid = None if k is None else sorted({checks.whole("k", each) for each in np.atleast_1d(k)})
     stated, rows = model_and_rows(default_model(data) if model is None else model, data)
-    data = as_dataset(data)
+    data = stated.rows_of(data)
     if len(rows) < 5 or grid == []:
         raise checks.InputError("compare needs at least five rows, and one value of k")
     if topics and not isinstance(stated.family, WordCounts):
         raise checks.InputError("topic models need a family of word counts")
     rng = np.random.default_rng(seed)
-    finite = stated.prior if isinstance(stated.prior, Finite) else Finite(1)
     is_held = scoring.held_out_rows(len(rows), test_fraction, rng)
     train, test = scoring.split(stated, data, is_held)
     if model is None and type((refitted := default_model(train)).family) is type(stated.family):
         stated = refitted  # so that the held-out rows shape nothing
-    model = stated.resolve(train).replace(
-        prior=DirichletProcess() if stated.prior is finite else stated.prior
-    )
-    inner, validation = scoring.split(model, train, scoring.held_out_rows(len(train), 0.2, rng))
-    models = [model.replace(prior=prior) for prior in (model.prior, *priors)]
+    model = stated.resolve(train)
+    split = validation_split(model, train, criterion, rng)
+    models = [model.replace(prior=prior) for prior in _priors_to_sample(model.prior, priors)]
     for each in models:
         choose_method(each, sampling.get("method", "auto"), rows)
     options = {"seed": seed, "progress": progress, **sampling}
-    concentration = finite.weight_concentration
     fits: dict[str, Any] = {}
     for each in models:
         name = _NAMES.get(type(each.prior).__name__, repr(each.prior))
         fits[repr(each.prior) if name in fits else name] = scoring.sample_whole(each, train, **options)
     posterior = next(iter(fits.values()))
-    grid = grid or grid_past(posterior.cluster_count_interval()[1], len(inner))
-    best = None
+    grid = grid or grid_past(posterior.cluster_count_interval()[1], len(split[0]))
+    em_options: dict[str, Any] = {"restarts": restarts, "seed": seed, "progress": False}
     entries: list[dict[str, Any]] = []
     with reporting("EM over k", progress) as report, scoring.tabulating():
+        choice = choose_k(model, train, grid, criterion, split, report, **em_options)
         for each in grid:
-            report(len(entries), len(grid))
-            at_k = model.replace(prior=Finite(each, None if np.ndim(concentration) else concentration))
-            trial, em = (
-                fit_em(at_k, part, restarts=restarts, seed=seed, progress=False) for part in (inner, train)
-            )
+            fit: Any = choice.fits.get(each) or fit_em(with_k(model, each), train, **em_options)
             entries.append(
-                _entry("EM", each, em, test) | {"validation": trial.log_predictive(validation).mean()}
+                _entry("EM", each, fit, test) | {criterion: choice.scores[each], "chosen": each == choice.k}
             )
-            if best is None or entries[-1]["validation"] > best[0]["validation"]:
-                best = entries[-1], em, at_k
-    assert best is not None
-    chosen, em, at_k = best
-    fits["Finite"] = scoring.sample_whole(at_k, train, **options)
-    for entry in entries:
-        entry["chosen"] = entry is chosen
+    chosen, em = entries[grid.index(choice.k)], choice.fits[choice.k]
+    fits["Finite"] = scoring.sample_whole(with_k(model, choice.k), train, **options)
     others = [
         _entry(name, chosen["k"] if name == "Finite" else None, fit, test) for name, fit in fits.items()
     ]
@@ -172,12 +173,13 @@ def compare(
         if "scores" in entry:
             entry |= scoring.mean_and_error("difference", entry["scores"] - others[0]["scores"])
     table = pd.DataFrame(entries + others).astype({"k": "Int64"})
+    how = f"by {criterion}" if split[1] is None else f"on {len(split[1]):,} of the fitted rows"
     notes = [
         f"Fitted to {len(train):,} rows. held_out is the mean log predictive density of "
         f"{len(test):,} others; "
         f"difference is from {others[0]['method']}'s, row by row. "
-        f"EM's K was chosen on {len(validation):,} of the fitted rows.",
-        *([model.reason] if model.reason else []),
+        f"EM's K was chosen {how}.",
+        *posterior._model_notes(),
     ]
     if scoring.is_at_edge(chosen["k"], grid):
         notes.append(
@@ -194,6 +196,13 @@ def compare(
     return Comparison(
         table[[name for name in _COLUMNS if name in table]], posterior, em, fits, labels, seed, notes
     )
+
+
+def _priors_to_sample(own: Prior, further: Sequence[Prior]) -> list[Prior]:
+    """The model's own comes first. A finite one is left out, since it is sampled at EM's choice of K."""
+    first = DirichletProcess() if isinstance(own, Finite) else own
+    has_process = any(type(prior) is DirichletProcess for prior in (first, *further))
+    return list(dict.fromkeys([first, *[DirichletProcess()] * (not has_process), *further]))
 
 
 def _entry(method: str, k: int | None, fit: Any, test: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from bayesmix.data.dataset import as_dataset
 from bayesmix.experiments import scoring
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.fitting.arguments import checked_seed, model_and_rows
@@ -30,7 +29,7 @@ def sensitivity(
     their own. With a `test_fraction`, each fit is scored on the same held-out rows.
     """
     (model, _), seed = model_and_rows(model, data), checked_seed(seed)
-    train, test = scoring.split_if_asked(model, as_dataset(data), test_fraction, seed)
+    train, test = scoring.split_if_asked(model, model.rows_of(data), test_fraction, seed)
     model = model.resolve(train)
     given = {"alpha": alpha, "concentration": concentration, "power": power}
     owners = {"alpha": "prior", "concentration": "family", "power": "family"}
@@ -72,7 +71,10 @@ def power_curve(
     test_fraction: float = 0.2,
     **options: Any,
 ) -> pd.DataFrame:
-    """K and the held-out score, without the power, at each power of a multinomial's likelihood."""
+    """K and the held-out score, without the power, at each power of the likelihood.
+
+    The family is a multinomial unless a model is given.
+    """
     return sensitivity(
         model or Mixture(Multinomial()), data, power=powers, test_fraction=test_fraction, **options
     )

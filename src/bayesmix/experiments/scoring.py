@@ -17,6 +17,8 @@ from bayesmix.results.posterior import Posterior
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array
 
+EM_MEASURES = ("aic", "bic", "adjusted_bic", "icl", "entropy")
+
 
 def held_out_rows(n: int, fraction: float, rng: np.random.Generator) -> Array:
     if n < 2:
@@ -34,7 +36,10 @@ def split_if_asked(
 
 
 def split(model: Mixture, data: Dataset, is_held: Array) -> tuple[Dataset, Dataset]:
-    """Rows to fit, and held-out rows without the words that those lack, so that methods score alike."""
+    """Rows to fit, and held-out rows without the words that those lack, so that methods score alike.
+
+    The family sees all the rows first, so both parts have every level of a category.
+    """
     data = model.family.check(data)
     fitted = data.take(~is_held)
     return fitted, model.family.informative(data.take(is_held), fitted)
@@ -63,7 +68,7 @@ def describe(fit: Any) -> dict[str, Any]:
         lower, upper = fit.cluster_count_interval()
         row = {"clusters": float(fit.draws["n_clusters"].mean()), "lower": lower, "upper": upper}
     elif isinstance(fit, EMFit):
-        row |= {"aic": fit.aic, "bic": fit.bic, "icl": fit.icl}
+        row |= {name: getattr(fit, name) for name in EM_MEASURES}
     scores = {name.lower(): value for name, value in agreement(fit.data.labels, fit.labels).items()}
     return row | scores | {"seconds": fit.seconds, "converged": bool(fit.converged)}
 

@@ -15,6 +15,7 @@ import numpy as np
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
 from bayesmix.experiments import cells
+from bayesmix.experiments.choosing_k import CRITERIA
 from bayesmix.experiments.sources import as_entry, data_entry, model_entry, naming_entry
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
@@ -26,7 +27,6 @@ from bayesmix.support.cluster import hold
 from bayesmix.support.progress import reporting
 
 _METHODS = ("auto", "collapsed", "blocked", "auxiliary", "em")
-_CRITERIA = ("aic", "bic", "icl", "laplace", "validation")
 _COUNTS = {"chains", "warmup", "draws", "threads", "restarts", "max_iter"}
 _SET_BY_THE_STUDY = {"model", "data", "seed", "client", "checkpoint", "progress"}
 
@@ -79,7 +79,7 @@ class Study:
                 checks.one_of("each of models", each, self.models)
             if "k" in options or "criterion" in options:
                 options["k"] = [checks.whole("k", k) for k in np.atleast_1d(options.get("k", []))]
-                checks.one_of("criterion", options.setdefault("criterion", "bic"), _CRITERIA)
+                checks.one_of("criterion", options.setdefault("criterion", "bic"), CRITERIA)
                 if not options["k"]:
                     raise InputError("k must list the numbers of components for the criterion to choose from")
         return options

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bayesmix import plots
 from bayesmix.experiments import typesetting
+from bayesmix.experiments.scoring import EM_MEASURES
 from bayesmix.results.summary import Summarised, Summary
 from bayesmix.support.checks import InputError, one_of
 
@@ -16,6 +17,7 @@ _MEASURES = ["true_clusters", "clusters", "nmi", "ari", "held_out", "seconds"]
 _COLUMNS = [
     *(*_KEYS, "seed", "true_clusters", "clusters", "lower", "upper", "nmi", "ari", "held_out", "held_out_se"),
     *("seconds", "converged", "error", "summary_clusters", "tokens_scored", "k", "criterion", "at_edge"),
+    *EM_MEASURES,
 ]
 
 
@@ -38,18 +40,23 @@ class StudyResult(Summarised):
 
     @property
     def _measures(self) -> list[str]:
+        """Those that all methods share, which printed tables show unless others are asked for."""
         return [name for name in _MEASURES if self.table[name].notna().any()]
+
+    @property
+    def _all_measures(self) -> list[str]:
+        return self._measures + [name for name in EM_MEASURES if self.table[name].notna().any()]
 
     def over_seeds(self) -> pd.DataFrame:
         """Means with their standard errors, and how many seeds ran, converged and failed."""
         groups = self.table.assign(failed=self.table.error != "").groupby(_KEYS, sort=False)
         counts = groups.agg(seeds=("seed", "size"), converged=("converged", "sum"), failed=("failed", "sum"))
-        return self._means(groups).join(counts)
+        return self._means(groups, self._all_measures).join(counts)
 
-    def _means(self, groups: Any) -> pd.DataFrame:
+    def _means(self, groups: Any, measures: list[str]) -> pd.DataFrame:
         means = {
             name + suffix: groups[name].agg(how)
-            for name in self._measures
+            for name in measures
             for suffix, how in (("", "mean"), ("_se", "sem"))
         }
         return pd.DataFrame(means, groups.size().index)
@@ -66,19 +73,19 @@ class StudyResult(Summarised):
         reference = table[~is_baseline][["data", "seed"]].merge(table[is_baseline], "left", ["data", "seed"])
         differences = table[~is_baseline].reset_index(drop=True)
         differences[self._measures] -= reference[self._measures]
-        return self._means(differences.groupby(_KEYS, sort=False)).drop(
+        return self._means(differences.groupby(_KEYS, sort=False), self._measures).drop(
             columns=["true_clusters", "true_clusters_se"], errors="ignore"
         )
 
     def _for_print(self, measures: Sequence[str] | None = None) -> pd.DataFrame:
         means = self.over_seeds()
-        names = [one_of("each measure", name, self._measures) for name in measures or self._measures]
+        names = [one_of("each measure", name, self._all_measures) for name in measures or self._measures]
         cells = {name: list(map(typesetting.with_error, means[name], means[f"{name}_se"])) for name in names}
         converged = means.converged.astype(str) + "/" + means.seeds.astype(str)
         return pd.DataFrame(cells, means.index).assign(converged=converged, failed=means.failed).reset_index()
 
     def to_markdown(self, measures: Sequence[str] | None = None) -> str:
-        """Means ± their standard errors over seeds, of the given measures or of all."""
+        """Means ± their standard errors over seeds, of the given measures or of the usual ones."""
         return typesetting.markdown(self._for_print(measures), len(_KEYS))
 
     def to_latex(self, measures: Sequence[str] | None = None) -> str:

@@ -4,6 +4,7 @@ from bayesmix.plots.clusters import co_clustering, density, simplex, top_feature
 from bayesmix.plots.counts import cluster_count, diagnostics, objective, trace
 from bayesmix.plots.curves import criteria, held_out, sensitivity, study
 from bayesmix.plots.figures import comparison, overview
+from bayesmix.plots.tables import fitted_lines, profiles
 
 __all__ = [
     "cluster_count",
@@ -12,9 +13,11 @@ __all__ = [
     "criteria",
     "density",
     "diagnostics",
+    "fitted_lines",
     "held_out",
     "objective",
     "overview",
+    "profiles",
     "sensitivity",
     "simplex",
     "study",

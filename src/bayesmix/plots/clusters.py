@@ -10,8 +10,6 @@ from bayesmix.plots import style
 from bayesmix.support.arrays import spread_out
 from bayesmix.support.checks import InputError, whole
 
-_MOST_POINTS = 5000
-
 
 def co_clustering(posterior: Any, ax: Any = None, *, rows: int = 500) -> Any:
     """P(two rows share a cluster), for up to `rows` evenly spaced rows sorted by cluster and certainty."""
@@ -42,26 +40,29 @@ def top_features(result: Any, ax: Any = None, *, clusters: int = 12, n: int = 5)
     return style.titled(ax, f"Top features: {len(shown)} of {np.count_nonzero(sizes)} clusters", result)
 
 
-def _points(result: Any) -> tuple[Any, list[str]]:
-    chosen = spread_out(len(result.data), _MOST_POINTS)
+def _points(result: Any) -> tuple[Any, Any]:
+    chosen = spread_out(len(result.data), style.MOST_POINTS)
     labels = result._of_held_rows(result.labels)[chosen]
-    return result.data.take(chosen).dense(), [style.colour(label) for label in labels]
+    return result.data.take(chosen).dense(), np.array([style.colour(label) for label in labels])
 
 
 def density(result: Any, ax: Any = None) -> Any:
     """A Gaussian mixture's predictive density in one or two dimensions.
 
     A posterior's band spans 90% of the densities that its partitions predict; in two dimensions it
-    is drawn around the outermost contour.
+    is drawn around the outermost contour. There, a row with one missing cell is a tick on the other
+    cell's axis.
     """
     if not isinstance(result.model.family, Gaussian) or result.data.width > 2:
         raise InputError("the density plot is for a Gaussian mixture of one or two columns")
     points, colours = _points(result)
     names = [style.literal(name) for name in result.data.columns]
-    margins = 0.15 * np.maximum(np.ptp(points, axis=0), 1e-9)
-    ticks = np.linspace(
-        points.min(axis=0) - margins, points.max(axis=0) + margins, 300 if len(names) == 1 else 70
-    ).T
+    is_known = ~np.isnan(points)
+    if not is_known.any(axis=0).all():
+        raise InputError("the density plot needs a cell that is not missing in each column")
+    least, most = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+    margins = 0.15 * np.maximum(most - least, 1e-9)
+    ticks = np.linspace(least - margins, most + margins, 300 if len(names) == 1 else 70).T
     mesh = np.meshgrid(*ticks)
     grid = np.stack([each.ravel() for each in mesh], axis=1)
     is_sampled = hasattr(result, "log_predictive_draws")
@@ -72,6 +73,7 @@ def density(result: Any, ax: Any = None) -> Any:
     )
     ax = style.axes(ax, *[*names, "density"][:2])
     if len(names) == 1:
+        points, colours = points[is_known[:, 0]], colours[is_known[:, 0]]
         ax.hist(points[:, 0], int(np.clip(4 * np.sqrt(len(points)), 10, 100)), density=True, color="#DDDDDD")
         ax.fill_between(ticks[0], low, high, color=style.BLUE, alpha=0.25, linewidth=0)
         ax.plot(ticks[0], mean, color=style.BLUE)
@@ -88,6 +90,10 @@ def density(result: Any, ax: Any = None) -> Any:
                 alpha=0.2,
             )
         ax.scatter(*points.T, 8, colours, linewidths=0)
+        for place, marker in enumerate("|_"):
+            if (is_alone := is_known[:, place] & ~is_known[:, 1 - place]).any():
+                on_axis = np.where(is_known, points, ticks[:, 0])[is_alone]
+                ax.scatter(*on_axis.T, 60, colours[is_alone], marker=marker, linewidths=0.8, clip_on=False)
         ax.contour(*mesh, mean, levels, colors="black", linewidths=0.7)
     return style.titled(ax, "Predictive density", result)
 
@@ -100,7 +106,7 @@ def simplex(result: Any, ax: Any = None) -> Any:
     corners, has_words = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]]), counts.sum(axis=1) > 0
     ax.fill(*corners.T, facecolor="none", edgecolor=style.GREY)
     shares = counts[has_words] / counts[has_words].sum(axis=1, keepdims=True)
-    ax.scatter(*(shares @ corners).T, 22, np.array(colours)[has_words], alpha=0.6, linewidths=0)
+    ax.scatter(*(shares @ corners).T, 22, colours[has_words], alpha=0.6, linewidths=0)
     occupied = np.unique(result.labels)
     centres = result.model.family.means(result.components)[occupied] @ corners
     ax.scatter(*centres.T, 110, [style.colour(label) for label in occupied], marker="X", edgecolors="black")

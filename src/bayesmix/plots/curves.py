@@ -7,7 +7,16 @@ import numpy as np
 from bayesmix.plots import style
 from bayesmix.support.checks import one_of
 
-_LABELS = {"clusters": "clusters, K", "held_out": "held-out log predictive a row", "nmi": "NMI", "ari": "ARI"}
+_LABELS = {
+    "clusters": "clusters, K",
+    "held_out": "held-out log predictive density per row",
+    "nmi": "NMI",
+    "ari": "ARI",
+    "aic": "AIC",
+    "bic": "BIC",
+    "adjusted_bic": "adjusted BIC",
+    "icl": "ICL",
+}
 
 
 def _over_k(comparison: Any, ax: Any, y: str) -> tuple[Any, Any]:
@@ -20,10 +29,16 @@ def _over_k(comparison: Any, ax: Any, y: str) -> tuple[Any, Any]:
 
 
 def criteria(comparison: Any, ax: Any = None) -> Any:
-    """AIC, BIC and ICL against K, each less its own minimum, which is circled."""
+    """AIC, BIC, adjusted BIC and ICL against K, each less its own minimum, which is circled."""
     ax, em = _over_k(comparison, ax, "above its minimum")
-    for name, colour, line in (("aic", style.GREEN, "-"), ("bic", style.PINK, "-"), ("icl", style.GREY, ":")):
-        ax.plot(em.k, em[name] - em[name].min(), line, marker=".", color=colour, label=name.upper())
+    lines = {
+        "aic": (style.GREEN, "-"),
+        "bic": (style.PINK, "-"),
+        "adjusted_bic": (style.RED, "--"),
+        "icl": (style.GREY, ":"),
+    }
+    for name, (colour, line) in lines.items():
+        ax.plot(em.k, em[name] - em[name].min(), line, marker=".", color=colour, label=_LABELS[name])
         ax.plot(em.k[em[name].idxmin()], 0, "o", color=colour, fillstyle="none", markersize=9)
     ax.legend(frameon=False, fontsize=9)
     return style.titled(ax, "EM's criteria")

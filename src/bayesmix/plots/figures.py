@@ -4,17 +4,24 @@ import functools
 from typing import Any
 
 from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.regression import Regression
 from bayesmix.families.words import WordCounts
-from bayesmix.plots import clusters, counts, curves, style
+from bayesmix.plots import clusters, counts, curves, style, tables
 from bayesmix.results.posterior import Posterior
 from bayesmix.results.sampled import Sampled
 
+_MOST_PROFILED = 200  # columns; past that, a cluster's top features say more than its profile
 
-def _panels(drawers: list[Any]) -> Any:
+
+def _panels(drawers: list[Any], wide: Any = None) -> Any:
+    """Two plots in each row, and then a wide one in a row of its own."""
     rows = -(-len(drawers) // 2)
-    figure = style.new_figure(11, 3.6 * rows)
+    figure = style.new_figure(11, 3.6 * rows + 4.4 * bool(wide))
+    upper, lower = figure.subfigures(2, height_ratios=[3.6 * rows, 4.4]) if wide else (figure, None)
     for place, draw in enumerate(drawers, 1):
-        draw(ax=figure.add_subplot(rows, 2, place))
+        draw(ax=upper.add_subplot(rows, 2, place))
+    if wide:
+        wide(ax=lower.add_subplot())
     return figure
 
 
@@ -35,14 +42,15 @@ def overview(result: Any) -> Any:
     ]
     if isinstance(result, Posterior):
         drawers = [counts.cluster_count, counts.trace, clusters.co_clustering]
-    if (
-        isinstance(family, Gaussian)
-        and width <= 2
-        and (len(result.data) == result.n or not isinstance(result, Sampled))
-    ):
+    families, wide = tables.families_of(result), None
+    can_predict = not isinstance(result, Sampled) or len(result.data) == getattr(result, "n", None)
+    if isinstance(family, Gaussian) and width <= 2 and can_predict and not result.data.missing.all(0).any():
         drawers.append(clusters.density)
+    elif isinstance(family, WordCounts) and width == 3:
+        drawers.append(clusters.simplex)
     else:
-        drawers.append(
-            clusters.simplex if isinstance(family, WordCounts) and width == 3 else clusters.top_features
-        )
-    return _panels([functools.partial(draw, result) for draw in drawers])
+        has_lines = any(isinstance(each, Regression) and each.predictors for each in families)
+        drawers.append(tables.fitted_lines if has_lines else clusters.top_features)
+        if any(map(tables.has_profile, families)) and width <= _MOST_PROFILED:
+            wide = functools.partial(tables.profiles, result)
+    return _panels([functools.partial(draw, result) for draw in drawers], wide)

@@ -15,6 +15,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
     "#B8A800",
 )
 COLOURS, GREY = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW), "#777777"
+MOST_POINTS = 5000
 
 
 def colour(number: int) -> str:
