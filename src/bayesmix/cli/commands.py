@@ -173,7 +173,8 @@ def _read_for(fitted: Any, options: Namespace) -> Any:
         words = dataclasses.asdict(fitted.tokeniser.without_cutoffs().made_explicit())
         return bm.read(options.file, **stated, **words)
     if not isinstance(fitted.columns, pd.RangeIndex):
-        no_roles = {"header": True, "id_column": False, "label_column": False, "text_column": False}
+        no_roles: dict[str, Any] = {f"{role}_column": False for role in ("id", "label", "text")}
+        no_roles["header"] = True
         ids = [no_roles | {"id_column": name} for name, role in fitted.roles.items() if role == "ids"]
         for assumed in ({}, *ids, no_roles):
             with contextlib.suppress(InputError):

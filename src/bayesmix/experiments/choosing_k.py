@@ -26,7 +26,7 @@ class Choice(NamedTuple):
 
 def with_k(model: Mixture, k: int) -> Mixture:
     """The finite mixture of k components. It keeps a symmetric prior that the model states on the weights."""
-    concentration = model.prior.weight_concentration if isinstance(model.prior, Finite) else None
+    concentration: Any = model.prior.weight_concentration if isinstance(model.prior, Finite) else None
     return model.replace(prior=Finite(k, None if np.ndim(concentration) else concentration))
 
 

@@ -17,7 +17,7 @@ def _panels(drawers: list[Any], wide: Any = None) -> Any:
     """Two plots in each row, and then a wide one in a row of its own."""
     rows = -(-len(drawers) // 2)
     figure = style.new_figure(11, 3.6 * rows + 4.4 * bool(wide))
-    upper, lower = figure.subfigures(2, height_ratios=[3.6 * rows, 4.4]) if wide else (figure, None)
+    upper, lower = figure.subfigures(2, height_ratios=[3.6 * rows, 4.4]) if wide else (figure, figure)
     for place, draw in enumerate(drawers, 1):
         draw(ax=upper.add_subplot(rows, 2, place))
     if wide:
