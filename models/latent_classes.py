@@ -1,4 +1,4 @@
-"""A latent class model. `answers` is rows x items, each coded from 0 to `levels` - 1, or NaN if missing."""
+"""A latent class model. `answers` is rows x items, each coded from 0, with NaN where it is missing."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,13 +6,16 @@ import numpyro
 import numpyro.distributions as dist
 
 
-def model(answers, k=3, levels=None, concentration=1.0):
-    rows, items = answers.shape
+def model(answers, k=3, concentration=1.0):
     is_known, codes = ~np.isnan(answers), np.nan_to_num(answers).astype(int)
-    each_level = jnp.full((items, levels or codes.max() + 1), concentration)
     weights = numpyro.sample("weights", dist.Dirichlet(jnp.ones(k)))
     with numpyro.plate("component", k):
-        chances = numpyro.sample("chances", dist.Dirichlet(each_level).to_event(1))
-    with numpyro.plate("row", rows):
+        chances = [
+            numpyro.sample(f"chances_{item}", dist.Dirichlet(jnp.full(levels, concentration)))
+            for item, levels in enumerate(codes.max(axis=0) + 1)
+        ]
+    with numpyro.plate("row", len(answers)):
         labels = numpyro.sample("labels", dist.Categorical(weights), infer={"enumerate": "parallel"})
-        numpyro.sample("answers", dist.Categorical(chances[labels]).mask(is_known).to_event(1), obs=codes)
+        for item, own in enumerate(chances):
+            answer = dist.Categorical(own[labels]).mask(is_known[:, item])
+            numpyro.sample(f"answer_{item}", answer, obs=codes[:, item])

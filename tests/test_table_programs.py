@@ -26,9 +26,9 @@ def program(name, **arguments):
 
 
 @pytest.mark.parametrize("last", ["no", None])
-def test_latent_classes(last):
+def test_latent_classes_whose_items_have_their_own_levels(last):
     answers = pd.DataFrame(
-        {"tea": ["yes", "no", "maybe", "yes", last], "milk": ["no", "maybe", "yes", "no", "no"]}
+        {"tea": ["yes", "no", "maybe", "yes", last], "milk": ["no", "yes", "yes", "no", "no"]}
     )
     model = bm.from_numpyro(program("latent_classes", concentration=0.5), answers)
     assert model == bm.Mixture(bm.Categorical(0.5), bm.Finite(3, 1.0))
