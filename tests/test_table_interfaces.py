@@ -119,6 +119,12 @@ def test_experiments_score_a_level_that_only_held_out_rows_have(family, table):
     assert np.isfinite(cells.held_out).all()
 
 
+def test_a_study_takes_a_column_of_words_as_a_category(table):
+    model = bm.Mixture(bm.Categorical(), bm.Finite(1))
+    cells = bm.Study({"town": table.town}, {"model": model}, {"em": "em"}, seeds=1).run().table
+    assert cells.held_out.item() == pytest.approx(-np.log(3), abs=0.1)
+
+
 @pytest.mark.parametrize("criterion", ["adjusted_bic", "entropy"])
 def test_a_criterion_chooses_k(criterion, table):
     frame, model = table[["visits"]], bm.Mixture(bm.Poisson())

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesmix import plots
 from bayesmix.experiments import scoring
 from bayesmix.experiments.choosing_k import CRITERIA, choose_k, validation_split, with_k
+from bayesmix.families.overdispersed import OverdispersedMultinomial
 from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample_lda
 from bayesmix.fitting.arguments import checked_seed, model_and_rows
@@ -125,6 +126,8 @@ def compare(
         raise checks.InputError("compare needs at least five rows, and one value of k")
     if topics and not isinstance(stated.family, WordCounts):
         raise checks.InputError("topic models need a family of word counts")
+    if criterion == "laplace" and not isinstance(stated.family, OverdispersedMultinomial):
+        raise checks.InputError("criterion='laplace' is for the family OverdispersedMultinomial")
     rng = np.random.default_rng(seed)
     is_held = scoring.held_out_rows(len(rows), test_fraction, rng)
     train, test = scoring.split(stated, data, is_held)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix.data.conversion import is_text
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
 from bayesmix.experiments import cells
@@ -20,6 +21,7 @@ from bayesmix.experiments.sources import as_entry, data_entry, model_entry, nami
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
+from bayesmix.model.mixture import Mixture
 from bayesmix.results.storage import fingerprint
 from bayesmix.support import checks
 from bayesmix.support.checks import InputError, refuse_unknown
@@ -108,7 +110,12 @@ class Study:
                 options = dict(self.methods[method_name])
                 if model_name in options.pop("models", self.models):
                     names = {"data": data_name, "model": model_name, "method": method_name, "seed": seed}
-                    yield names, load(seed if callable(source) else None), self.models[model_name], options
+                    model = self.models[model_name]
+                    if isinstance(model, Mixture) and not model.family.open_vocabulary and is_text(source):
+                        data = cells.attempt(as_dataset, source, False)  # its words are categories
+                    else:
+                        data = load(seed if callable(source) else None)
+                    yield names, data, model, options
 
     def run(
         self, store: str | os.PathLike[str] | None = None, *, client: Any = None, progress: bool | None = None
