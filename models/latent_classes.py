@@ -1,4 +1,4 @@
-"""A latent class model. `answers` is rows x items, each coded from 0, with NaN where it is missing."""
+"""A latent class model. `answers` is rows x items, with NaN where an answer is missing."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +7,9 @@ import numpyro.distributions as dist
 
 
 def model(answers, k=3, concentration=1.0):
-    is_known, codes = ~np.isnan(answers), np.nan_to_num(answers).astype(int)
+    is_known = ~np.isnan(answers)
+    # Each item's answers become 0, 1, 2, ..., so that codes which start at 1 add no empty level.
+    codes = np.column_stack([np.unique(item, return_inverse=True)[1] for item in answers.T]) * is_known
     weights = numpyro.sample("weights", dist.Dirichlet(jnp.ones(k)))
     with numpyro.plate("component", k):
         chances = [

@@ -35,6 +35,12 @@ def test_latent_classes_whose_items_have_their_own_levels(last):
     assert bm.fit_em(model, answers, seed=0).components["tea"].columns.tolist() == ["maybe", "no", "yes"]
 
 
+def test_latent_classes_coded_from_one():
+    answers = np.array([[1, 3], [2, 1], [1, 2], [np.nan, 3]])
+    model = bm.from_numpyro(program("latent_classes"), answers)
+    assert model.resolve(answers).family.levels == [(1, 2), (1, 2, 3)]
+
+
 def test_poisson():
     model = bm.from_numpyro(program("poisson_mixture", shape=2.0), RNG.poisson(4, (12, 3)))
     assert model == bm.Mixture(bm.Poisson(2.0, 0.1), bm.Finite(2, 1.0))
