@@ -12,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix.data.conversion import is_text
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.read import read
 from bayesmix.experiments import cells
+from bayesmix.experiments.choosing_k import CRITERIA
 from bayesmix.experiments.sources import as_entry, data_entry, model_entry, naming_entry
 from bayesmix.experiments.study_result import StudyResult
 from bayesmix.fitting import fit_em, sample
 from bayesmix.fitting.arguments import model_and_rows
+from bayesmix.model.mixture import Mixture
 from bayesmix.results.storage import fingerprint
 from bayesmix.support import checks
 from bayesmix.support.checks import InputError, refuse_unknown
@@ -26,7 +29,6 @@ from bayesmix.support.cluster import hold
 from bayesmix.support.progress import reporting
 
 _METHODS = ("auto", "collapsed", "blocked", "auxiliary", "em")
-_CRITERIA = ("aic", "bic", "icl", "laplace", "validation")
 _COUNTS = {"chains", "warmup", "draws", "threads", "restarts", "max_iter"}
 _SET_BY_THE_STUDY = {"model", "data", "seed", "client", "checkpoint", "progress"}
 
@@ -79,7 +81,7 @@ class Study:
                 checks.one_of("each of models", each, self.models)
             if "k" in options or "criterion" in options:
                 options["k"] = [checks.whole("k", k) for k in np.atleast_1d(options.get("k", []))]
-                checks.one_of("criterion", options.setdefault("criterion", "bic"), _CRITERIA)
+                checks.one_of("criterion", options.setdefault("criterion", "bic"), CRITERIA)
                 if not options["k"]:
                     raise InputError("k must list the numbers of components for the criterion to choose from")
         return options
@@ -108,7 +110,12 @@ class Study:
                 options = dict(self.methods[method_name])
                 if model_name in options.pop("models", self.models):
                     names = {"data": data_name, "model": model_name, "method": method_name, "seed": seed}
-                    yield names, load(seed if callable(source) else None), self.models[model_name], options
+                    model = self.models[model_name]
+                    if isinstance(model, Mixture) and not model.family.open_vocabulary and is_text(source):
+                        data = cells.attempt(as_dataset, source, False)  # its words are categories
+                    else:
+                        data = load(seed if callable(source) else None)
+                    yield names, data, model, options
 
     def run(
         self, store: str | os.PathLike[str] | None = None, *, client: Any = None, progress: bool | None = None
