@@ -85,6 +85,5 @@ if __name__ == "__main__":
         for method in ("bayesmix", "BIC", "variational"):
             errors = (results[f"{method} K"] - results.K).abs()
             ari = results[f"{method} ARI"].mean()
-            print(
-                f"{method}: K right on {(errors == 0).sum()} of {len(errors)}, mean error {errors.mean():.2f}, ARI {ari:.3f}"
-            )
+            right = f"K right on {(errors == 0).sum()} of {len(errors)}"
+            print(f"{method}: {right}, mean error {errors.mean():.2f}, ARI {ari:.3f}")

@@ -16,7 +16,7 @@ from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family
 from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample
-from bayesmix.fitting.defaults import default_model
+from bayesmix.fitting.defaults import default_model, with_default_prior
 from bayesmix.model.mixture import Mixture
 from bayesmix.priors.base import Prior
 from bayesmix.priors.dirichlet_process import DirichletProcess
@@ -108,7 +108,9 @@ class _Clusterer(ClusterMixin, _Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = self._rows(X, reset=True)
-        self.result_ = self._fit(default_model(X) if self.family is None else Mixture(self.family), X)
+        self.result_ = self._fit(
+            default_model(X) if self.family is None else with_default_prior(self.family), X
+        )
         self.labels_, self.weights_ = self.result_.labels, self.result_.weights
         self.components_, self.converged_ = self.result_.components, self.result_.converged
         self.n_clusters_ = len(np.unique(self.labels_))

@@ -90,6 +90,12 @@ def _add_model(command: argparse.ArgumentParser) -> Any:
         "\"Gaussian('tied')\", \"Regression('y', ['x'])\", "
         "\"Columns({('length', 'mass'): Gaussian(), 'sex': Categorical()})\"",
     )
+    add(
+        "--kinds",
+        nargs="+",
+        metavar="[COLUMN=]KIND",
+        help="take a column, or all, for categories, measurements or counts; a column can be ignored",
+    )
     add("--prior", help='dp, finite, py, mfm, or as in Python: "PitmanYor(1, 0.3)"')
     add("--alpha", help='a number, or a prior to learn it under: "Gamma(1, 1)"')
     add("--concentration", help="of a multinomial's or categorical's Dirichlet prior; a number or a prior")

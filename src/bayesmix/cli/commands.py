@@ -14,6 +14,7 @@ import bayesmix as bm
 from bayesmix.cli import output
 from bayesmix.cli.arguments import READING, SAMPLING, TOKENISING
 from bayesmix.families.words import WordCounts
+from bayesmix.fitting.defaults import with_default_prior
 from bayesmix.model import naming
 from bayesmix.results.loading import load_even_if_empty
 from bayesmix.support.checks import InputError
@@ -54,20 +55,32 @@ def _family(text: str) -> Any:
         raise InputError(f'name the columns in quotes, as in --family "{example}"') from error
 
 
+def _kinds(texts: list[str] | None) -> Any:
+    """One kind for the whole table, or pairs written as COLUMN=KIND."""
+    if texts and len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    if not all("=" in text for text in texts or ()):
+        raise InputError("--kinds takes one kind for all columns, or pairs such as year=ignored")
+    return dict(text.rsplit("=", 1) for text in texts or ())
+
+
 def _before_flags(options: Namespace, data: Any) -> Any:
     """The model whose family the flags adjust. For word counts, they imply a plain multinomial."""
     if options.family or options.trials:
-        return bm.Mixture(_family(options.family or "binomial"))
+        _refuse(options, ["kinds"], "beside --family")
+        return with_default_prior(_family(options.family or "binomial"))
     has_flags = bool(_given(options, _FAMILY_FLAGS))
-    if has_flags and data.is_counts and (data.is_sparse or options.concentration):
-        return bm.Mixture(bm.Multinomial())
-    model = bm.default_model(data)
-    return bm.Mixture(bm.Multinomial()) if has_flags and isinstance(model.family, WordCounts) else model
+    if has_flags and not options.kinds and data.is_counts and (data.is_sparse or options.concentration):
+        return with_default_prior(bm.Multinomial())
+    model = bm.default_model(data, _kinds(options.kinds))
+    return (
+        with_default_prior(bm.Multinomial()) if has_flags and isinstance(model.family, WordCounts) else model
+    )
 
 
 def _model(options: Namespace, data: Any, k: int | None) -> Any:
     """What the flags state, with the rest from `default_model`; None if they state nothing."""
-    flags = ("family", "prior", *_PRIOR_FLAGS, *_FAMILY_FLAGS)
+    flags = ("family", "kinds", "prior", *_PRIOR_FLAGS, *_FAMILY_FLAGS)
     if options.model:
         _refuse(options, (*flags, *["k"] * (k is not None)), "beside --model")
         try:
@@ -110,7 +123,7 @@ def _fitted(options: Namespace) -> Any:
         reason,
     )
     if method in ("plsa", "lda"):
-        _refuse(options, ("family", "prior", "model", "power", "trials", "truncation"), reason)
+        _refuse(options, ("family", "kinds", "prior", "model", "power", "trials", "truncation"), reason)
         priors = {
             name: naming.parse(each) for name, each in _given(options, ("alpha", "concentration")).items()
         }

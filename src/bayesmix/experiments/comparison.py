@@ -1,5 +1,6 @@
 """EM over a grid of K beside the samplers, on one split."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -15,7 +16,7 @@ from bayesmix.experiments.choosing_k import CRITERIA, choose_k, validation_split
 from bayesmix.families.overdispersed import OverdispersedMultinomial
 from bayesmix.families.words import WordCounts
 from bayesmix.fitting import fit_em, fit_plsa, sample_lda
-from bayesmix.fitting.arguments import checked_seed, model_and_rows
+from bayesmix.fitting.arguments import checked_seed, model_and_rows, with_a_prior_for
 from bayesmix.fitting.defaults import default_model
 from bayesmix.inference.engines import choose_method
 from bayesmix.priors.base import Prior
@@ -131,8 +132,11 @@ def compare(
     rng = np.random.default_rng(seed)
     is_held = scoring.held_out_rows(len(rows), test_fraction, rng)
     train, test = scoring.split(stated, data, is_held)
-    if model is None and type((refitted := default_model(train)).family) is type(stated.family):
-        stated = refitted  # so that the held-out rows shape nothing
+    with contextlib.suppress(checks.InputError):  # fewer rows may not decide what the columns are
+        if model is None and type((refitted := default_model(train)).family) is type(stated.family):
+            stated = refitted  # so that the held-out rows shape nothing
+    if sampling.get("method") == "blocked" or stated.family.refusal("collapsed", data.width):
+        stated = with_a_prior_for("blocked", stated)[0]
     model = stated.resolve(train)
     split = validation_split(model, train, criterion, rng)
     models = [model.replace(prior=prior) for prior in _priors_to_sample(model.prior, priors)]

@@ -7,7 +7,8 @@ import pandas as pd
 
 from bayesmix.experiments import scoring
 from bayesmix.families.multinomial import Multinomial
-from bayesmix.fitting.arguments import checked_seed, model_and_rows
+from bayesmix.fitting.arguments import checked_seed, model_and_rows, with_a_prior_for
+from bayesmix.fitting.defaults import default_model
 from bayesmix.model.mixture import Mixture
 from bayesmix.support.checks import InputError
 
@@ -30,7 +31,9 @@ def sensitivity(
     """
     (model, _), seed = model_and_rows(model, data), checked_seed(seed)
     train, test = scoring.split_if_asked(model, model.rows_of(data), test_fraction, seed)
-    model = model.resolve(train)
+    model = (model if alpha is None else with_a_prior_for("blocked", model)[0]).resolve(
+        train
+    )  # a DP has alpha
     given = {"alpha": alpha, "concentration": concentration, "power": power}
     owners = {"alpha": "prior", "concentration": "family", "power": "family"}
     current = {name: getattr(getattr(model, owner), name, None) for name, owner in owners.items()}
@@ -73,8 +76,8 @@ def power_curve(
 ) -> pd.DataFrame:
     """K and the held-out score, without the power, at each power of the likelihood.
 
-    The family is a multinomial unless a model is given.
+    Unless a model is given, it is a multinomial for what `default_model` takes for counts, and else that.
     """
-    return sensitivity(
-        model or Mixture(Multinomial()), data, power=powers, test_fraction=test_fraction, **options
-    )
+    if model is None and (model := default_model(data)).family.open_vocabulary:
+        model = Mixture(Multinomial())
+    return sensitivity(model, data, power=powers, test_fraction=test_fraction, **options)

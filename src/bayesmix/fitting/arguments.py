@@ -46,7 +46,7 @@ def model_and_rows(model: Any, data: Any) -> tuple[Mixture, LocalRows]:
 
 def with_a_prior_for(engine: str, model: Mixture) -> tuple[Mixture, list[str]]:
     """A default model takes the DP where the engine cannot fit its own prior. With the remark, if so."""
-    if model.reason and isinstance(model.prior, MixtureOfFinite) and model.prior.refusal(engine):
+    if isinstance(prior := model.prior, MixtureOfFinite) and prior.is_default and prior.refusal(engine):
         remark = "This method cannot fit the default MixtureOfFinite, so the prior is DirichletProcess()."
         return model.replace(prior=DirichletProcess()), [remark]
     return model, []

@@ -80,7 +80,8 @@ def sample(
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     budget, split_merge = BUDGET * checks.positive("budget", budget), checks.flag("split_merge", split_merge)
     model, rows = model_and_rows(model, data)
-    is_blocked = method == "blocked" or isinstance(rows, Shards)
+    is_refused = isinstance(rows, Shards) or model.family.refusal("collapsed", rows.pilot.width)
+    is_blocked = method == "blocked" or is_refused
     model, changed = with_a_prior_for("blocked" if is_blocked else "collapsed", model)
     method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
     given = None if init is None else given_starts(init, chains, len(rows))

@@ -15,6 +15,7 @@ from bayesmix.priors.hyperprior import Distribution
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError
+from bayesmix.support.declared import added
 
 MOST_K = 10_000
 _K_PRIORS = {
@@ -38,6 +39,8 @@ class MixtureOfFinite(Prior):
 
     k_prior: Any = None
     weight_concentration: float = 1.0
+    #: No user chose it, so a method that cannot fit it may take the Dirichlet process.
+    is_default: bool = added(False, shown=False)
 
     def __post_init__(self) -> None:
         k_prior = Distribution("Geometric", {"probs": 0.1}) if self.k_prior is None else self.k_prior

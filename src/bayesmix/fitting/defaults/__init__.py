@@ -4,6 +4,7 @@ from typing import Any
 
 from bayesmix.data.dataset import Dataset, as_dataset
 from bayesmix.data.pilot import pilot
+from bayesmix.families.base import Family
 from bayesmix.fitting.defaults import counts, evidence, tables
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
@@ -39,11 +40,15 @@ def default_model(data: Any, kinds: Any = None) -> Mixture:
         found = None if stated else evidence.why_counts(data)
     family, reason = _for_counts(data, found) if found else tables.family_for(data, stated)
     change = "" if data.tokeniser else " Set kinds to change that."
-    # Corpora have many small topics. In a table, a cluster of a few rows more often patches a tail.
-    prior = MixtureOfFinite(weight_concentration=1.0 if found else 3.0)
-    return Mixture(family, prior, f"Default model: {reason}.{change}").resolve(data)
+    return with_default_prior(family, f"Default model: {reason}.{change}").resolve(data)
 
 
-def _for_counts(data: Dataset, found: str) -> tuple[Any, str]:
+def with_default_prior(family: Family, reason: str = "") -> Mixture:
+    """Corpora have many small topics, but in a table a cluster of a few rows more often patches a tail."""
+    prior = MixtureOfFinite(weight_concentration=1.0 if family.open_vocabulary else 3.0, is_default=True)
+    return Mixture(family, prior, reason)
+
+
+def _for_counts(data: Dataset, found: str) -> tuple[Family, str]:
     family, reason = counts.family_for(data)
     return family, f"{found}; {reason}"

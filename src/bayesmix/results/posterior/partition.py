@@ -13,7 +13,7 @@ from bayesmix.support import checks
 from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import InputError
 
-_CANDIDATES = 200
+_CANDIDATES, _LEAST_KEPT = 200, 5
 
 
 def _votes(draws: Array, labels: Array, rows: Array, voters: Array | None = None) -> Array:
@@ -45,20 +45,21 @@ class PartitionSummaries(PartitionDraws):
         """The partition of least expected variation of information, kept in line with the draws.
 
         That loss can set an uncertain row apart, or merge clusters that every draw has. So there are
-        as many substantial clusters as 95% of the draws have, and a row is alone only if it is in
-        half of them. The largest cluster is 0.
+        as many substantial clusters as 95% of the draws have, and a few rows are set apart only if
+        they are in half of them. The largest cluster is 0.
         """
         draws, labels = self._pooled, self.partition("vi")
         few = draws[spread_out(len(draws), _CANDIDATES)]
         counts = np.array([self._substantial(each) for each in few])
         if labels.max() + 1 < (least := np.quantile(counts, 0.05, method="lower")):
-            usual = few[counts == np.median(counts).round()] if np.ptp(counts) else few
-            usual = usual if len(usual) else few[counts >= least]
+            usual = few[counts == np.quantile(counts, 0.5, method="lower")]
             labels = min(usual[: _CANDIDATES // 5], key=lambda each: distances(few, each).mean())
             voted = largest_first(_votes(few, labels, np.arange(self.n)).argmax(axis=1))
             labels = voted if voted.max() + 1 >= least else labels
-        labels, lone = labels.astype(np.int64), np.flatnonzero(np.bincount(labels)[labels] == 1)
-        strays = lone[np.mean([np.bincount(each)[each[lone]] == 1 for each in few], axis=0) < 0.5]
+        sizes = np.bincount(labels := labels.astype(np.int64))
+        small = np.flatnonzero(sizes[labels] < np.clip(self.substantial_size, 2, _LEAST_KEPT))
+        is_apart = np.mean([np.bincount(x)[x[small]] < 2 * sizes[labels[small]] for x in few], axis=0)
+        strays = small[np.bincount(labels[small], is_apart - 0.5, len(sizes))[labels[small]] < 0]
         if 0 < len(strays) < self.n:
             is_kept = ~np.isin(np.arange(self.n), strays)
             labels[strays] = _votes(few, labels, strays, is_kept).argmax(axis=1)

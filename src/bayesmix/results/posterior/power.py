@@ -49,6 +49,6 @@ class PowerCheck(PartitionSummaries):
             return []
         return [
             "K grows with the rows: short runs find fewer clusters when the rows count for less, so some "
-            "clusters may only patch the family's fit. sensitivity(model, data, power=[...]) gives K's "
+            "clusters may only patch the family's fit. power_curve(data, model=model) gives K's "
             "posterior at each power."
         ]
