@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.families.base import Seeding
+from bayesmix.families.base import Seeding, Survey, component_table
 from bayesmix.families.conjugate import ColumnFamily, log, log_gamma
 from bayesmix.families.reporting import Named
 from bayesmix.priors.hyperprior import fixed_or_learned, quantile
@@ -72,6 +72,13 @@ class Poisson(ColumnFamily):
 
     def draw(self, posterior: Array, rng: Generator) -> Array:
         return rng.gamma(posterior[0]) / posterior[1]
+
+    def components(self, parameters: Array, survey: Survey) -> Array:
+        """Zero where only the trace of a prior keeps a rate positive."""
+        return np.where(parameters > 1e-200, parameters, 0.0).T
+
+    def parameters(self, components: Any, k: int, survey: Survey, floor: float) -> Array:
+        return super().parameters(component_table(components, k, survey.width).T, k, survey, floor)
 
     def draw_cells(self, parameters: Array, rng: Generator) -> Array:
         return rng.poisson(parameters)
