@@ -41,6 +41,7 @@ class Estimate:
     objective: tuple[float, ...] = ()  # at the start, then after each step
     converged: bool = False
     steps: tuple[Point, ...] = ()  # alongside `objective`, if asked for
+    spare_seed: int = 0  # for later tries at this start
 
     @property
     def trace(self) -> Array:

@@ -1,4 +1,8 @@
-"""EM's starts: every one is run until it slows, and only the best to the end."""
+"""EM's starts: every one is run until it slows, and only the best to the end.
+
+On small data, modes are many and close, and starts are cheap. There the starts near the best are run
+to the end too, and unless two in three agree, those that are behind are seeded again.
+"""
 
 import dataclasses
 import functools
@@ -8,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesmix.inference.em.loop import EM, Estimate, Point
-from bayesmix.inference.em.seeding import Seeder
+from bayesmix.inference.em.seeding import Seed, Seeder
 from bayesmix.inference.labels import checked_labels, within
 from bayesmix.inference.passes import Passes
 from bayesmix.inference.shards import LocalRows
@@ -22,6 +26,12 @@ from bayesmix.support.threads import map_threads
 _MOST_THREADS = 4  # each holds a start's parameters
 _THREADS_FROM = 2e5  # multiplications in a pass
 _ROUGH_UP_TO = 5000  # rows
+_MORE_TRIES = 2
+_KINDS = (Seed.SETTLED, Seed.SHUFFLED, Seed.ROUGH)
+_NEAR, _SAME = (
+    3.0,
+    2e-3,
+)  # gaps in the objective: one that a slowed start may yet close, and one within a mode
 
 
 @dataclasses.dataclass(eq=False)
@@ -50,28 +60,54 @@ class Restarts:
     def _seeder(self) -> Seeder:
         return Seeder(self.model, self._pilot.rows.data)
 
-    def _seeded(self, rng: np.random.Generator, is_settled: bool) -> Estimate:
+    @property
+    def _is_small(self) -> bool:
+        return self.rows.pilot.entries.size * lanes.padded(self.em.k) < _THREADS_FROM
+
+    def _seeded(self, rng: np.random.Generator, kind: Seed) -> Estimate:
         """Seeds are smoothed by the prior even for maximum likelihood, which could never leave a zero."""
-        labels, k = self._seeder.labels(rng, is_settled), self.em.k
+        labels, k = self._seeder.labels(rng, kind), self.em.k
         sizes = np.bincount(labels, minlength=k).astype(float)
         weights = self.model.prior.mode(sizes * len(self.rows) / len(labels) + 1e-3, self.maximum_likelihood)
         point = Point.of(weights, self._pilot.fit(labels, k, most_steps=4))
         return Estimate(self.em.anneal(point, self._seeder.annealing_temperatures))
 
     def from_seed(self, rng: np.random.Generator, number: int) -> Estimate:
-        """k-means finds much the same seed each time, so on small data every second start is left rough."""
+        """k-means finds much the same seed each time, so on small data the other kinds take turns with it."""
         n = len(self.rows)
-        start = self._seeded(rng, is_settled=number % 2 == 0 or n > _ROUGH_UP_TO)
+        start = self._seeded(rng, Seed.SETTLED if n > _ROUGH_UP_TO else _KINDS[number % len(_KINDS)])
         # Among many rows, a start that is behind creeps on for long, and modes differ by far more.
         looseness = float(np.clip(5 * n, 1e2, 1e5))
-        return self.em.improve(start, self.max_iter, looseness * self.tol, self.history, accelerate=True)
+        slowed = self.em.improve(start, self.max_iter, looseness * self.tol, self.history, accelerate=True)
+        return dataclasses.replace(slowed, spare_seed=int(rng.integers(2**63)))
+
+    def _finished(self, start: Estimate) -> Estimate:
+        return self.em.improve(start, self.max_iter, self.tol, self.history, accelerate=True)
+
+    def _contested(self, starts: list[Estimate]) -> list[Estimate]:
+        """Each start, run to the end if it may win; or a later try in its place, if one did better."""
+        best = max(each.objective[-1] for each in starts)
+
+        def judged(start: Estimate) -> Estimate:
+            return self._finished(start) if start.objective[-1] > best - _NEAR else start
+
+        ends = list(map(judged, starts))
+        rngs = [np.random.default_rng(each.spare_seed) for each in starts]
+        for attempt in range(_MORE_TRIES):
+            best = max(each.objective[-1] for each in ends)
+            behind = [at for at, each in enumerate(ends) if each.objective[-1] < best - _SAME]
+            if 3 * len(behind) <= len(ends):
+                break
+            for at in behind:  # never by k-means, whose seed has been tried
+                again = judged(self.from_seed(rngs[at], 1 + (at + attempt) % 2))
+                ends[at] = max(ends[at], again, key=lambda each: each.objective[-1])
+        return ends
 
     def from_seeds(self, rngs: list[np.random.Generator]) -> Iterator[Estimate]:
         self._seeder  # noqa: B018  (made once, with `em`, before the threads ask for it)
         # On small data a step is mostly Python's, and threads would only wait for each other.
-        is_small = self.rows.pilot.entries.size * lanes.padded(self.em.k) < _THREADS_FROM
         return map_threads(
-            lambda x: self.from_seed(rngs[x], x), range(len(rngs)), 1 if is_small else _MOST_THREADS
+            lambda x: self.from_seed(rngs[x], x), range(len(rngs)), 1 if self._is_small else _MOST_THREADS
         )
 
     def from_given(self, init: Any, weights: Any) -> Estimate:
@@ -101,6 +137,9 @@ class Restarts:
         best, place = None, 0
         traces: list[Array] = []
         report(0, count)
+        is_contested = is_seeded and self.tol > 0 and len(self.rows) <= _ROUGH_UP_TO and self._is_small
+        if is_contested := is_contested and self._seeder.sampler is None:
+            outcomes = self._contested(list(outcomes))
         for outcome in outcomes:
             if best is None or outcome.objective[-1] > best.objective[-1]:
                 best, place = outcome, len(traces)
@@ -108,7 +147,7 @@ class Restarts:
             report(len(traces), count)
         assert best is not None
         if is_seeded:
-            best = self.em.improve(best, self.max_iter, self.tol, self.history, accelerate=True)
+            best = best if is_contested else self._finished(best)
             traces[place] = best.trace
             if getattr(self.model.prior, "is_symmetric", False) and not self.history:
                 by_weight = best.point._replace(order=np.argsort(-best.point.weights, kind="stable"))

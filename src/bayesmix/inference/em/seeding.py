@@ -1,5 +1,6 @@
 """Starting partitions for EM."""
 
+import enum
 import math
 from typing import Any
 
@@ -17,6 +18,14 @@ from bayesmix.support.arrays import Array
 
 _LLOYD_STEPS, _SEED_SWEEPS = 10, 20
 _LEAST_GAIN = 0.005  # in the log joint, for each row
+
+
+class Seed(enum.Enum):
+    SETTLED = enum.auto()  # k-means
+    ROUGH = enum.auto()  # the nearest of some random rows
+    #: Random labels. The components then part along whatever the likelihood itself finds, such as
+    #: lines that cross, which no distance between rows tells apart.
+    SHUFFLED = enum.auto()
 
 
 class Seeder:
@@ -41,12 +50,13 @@ class Seeder:
             prior = Finite(self.k, 1.0 if model.prior.is_ordered else len(data) / self.k)
             self.sampler = CollapsedSampler(Mixture(model.family, prior), LocalRows(data))
 
-    def labels(self, rng: Generator, is_settled: bool = True) -> Array:
-        """Unless they are settled, the labels are those of the nearest of some random rows."""
+    def labels(self, rng: Generator, kind: Seed = Seed.SETTLED) -> Array:
         if self.sampler is not None:
             labels = self.sampler.labels_after(_SEED_SWEEPS, self._k_means(rng), rng, _LEAST_GAIN)
-        elif is_settled or self.k > len(self.norms):
+        elif kind is Seed.SETTLED or self.k > len(self.norms):
             labels = self._k_means(rng)
+        elif kind is Seed.SHUFFLED:
+            labels = rng.permutation(len(self.norms)) % self.k
         else:
             distances = self._distances(self.points[rng.choice(len(self.norms), self.k, replace=False)])
             labels = (distances + 1e-9 * rng.random(distances.shape)).argmin(axis=1)
