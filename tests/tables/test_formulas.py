@@ -137,6 +137,21 @@ def test_draws_of_separate_columns_count_only_observed_cells(kind):
         assert_law(1 / drawn["covariance"], stats.gamma((5 + counts) / 2, scale=2 / (0.9 + added)))
 
 
+def test_missing_cells_are_drawn_from_their_conditional_normal():
+    """With a component for each copy of a row, the components' totals are the completed copies."""
+    family, row, k = prepared(bm.Gaussian(), POINTS)[0], [np.nan, 3.0, np.nan], 400
+    data = bm.Dataset(np.tile(row, (k, 1)))
+    formulas, noise = family.formulas(family.survey(data)), np.random.default_rng(0).normal(size=(k, 3))
+    given = {"mean": np.full((k, 3), 4.0), "covariance": np.tile(SCALE, (k, 1, 1))}
+    natural, _ = formulas.natural_parameters(formulas.parameters(given, k, -700))
+    sums = formulas.design(data).sums(np.eye(k), natural, noise)
+    drawn = formulas.components(formulas.maximise(sums, None, True))["mean"][:, ::2]
+    slopes = SCALE[::2, 1] / SCALE[1, 1]
+    root = np.linalg.cholesky(SCALE[::2, ::2] - np.outer(slopes, SCALE[1, ::2]))
+    white = np.linalg.solve(root, (drawn - (4 + slopes * (3 - 4))).T).T
+    assert_law(np.c_[white, white.sum(axis=1) / np.sqrt(2)], stats.norm)
+
+
 @entry_point
 def _weigh_all(state, labels, capacity, scores, densities, evidences):
     state = by_reference(state)
