@@ -150,7 +150,7 @@ def test_ctrl_c_is_reported_and_the_same_command_resumes(run, monkeypatch):
     options = "counts.csv --chains 1 --warmup 5 --draws 300"
     command = f"fit {options} --checkpoint saved.nc --out result --json"
     with monkeypatch.context() as patch:
-        patch.setattr("bayesmix.inference.chains.driver._BATCH_WORK", 1e5)
+        patch.setattr("bayesmix.inference.chains.run._BATCH_WORK", 1e5)
         patch.setattr(Chain, "extended", interrupt)
         assert (run(command)[0], run(f"report {options}")[0]) == (130, 130)
     status, out, _ = run(command)

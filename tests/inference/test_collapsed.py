@@ -14,7 +14,9 @@ from scipy.special import betaln, logsumexp, softmax
 import bayesmix as bm
 from bayesmix.families import kernel
 from bayesmix.families.overdispersed.updates import draw_tables
-from bayesmix.inference.collapsed.sampler import CollapsedSampler, Seating
+from bayesmix.inference.collapsed.sampler import CollapsedSampler
+from bayesmix.inference.collapsed.seating import Seating
+from bayesmix.inference.shards import LocalRows
 from bayesmix.support.compiler.reference import by_reference
 
 MOVES = {
@@ -25,9 +27,14 @@ MOVES = {
 }
 
 
+def sampler_of(model, data, shares, scan=True):
+    return CollapsedSampler(model, LocalRows(bm.Dataset(data)), shares=shares, scan=scan)
+
+
 def chain(model, data, shares, scan, draws):
-    sampler, rng = CollapsedSampler(model, bm.Dataset(data), shares, scan), np.random.default_rng(0)
-    return sampler.advance(0, sampler.start(np.zeros(len(data)), 1.0, rng), 100, np.ones(draws, bool))
+    sampler, learned = sampler_of(model, data, shares, scan), dict.fromkeys(model.hyperpriors(), 1.0)
+    start = sampler.start(np.zeros(len(data)), learned, np.random.default_rng(0))
+    return sampler.advance(0, start, 100, np.ones(draws, bool))
 
 
 @pytest.mark.parametrize("moves", MOVES)
@@ -46,10 +53,10 @@ def test_group_moves_alone_keep_the_posterior():
     """They cannot reach every partition, so chains start from exact draws."""
     rng = np.random.default_rng(0)
     expected = exact.posterior(5, exact.multinomial(exact.FIVE, 1.0), exact.pitman_yor(1.0))
-    sampler = CollapsedSampler(bm.Mixture(bm.Multinomial(1.0)), bm.Dataset(exact.FIVE), (0, 100), False)
+    sampler = sampler_of(bm.Mixture(bm.Multinomial(1.0)), exact.FIVE, (0, 100), False)
     starts = rng.choice(len(expected), 4000, p=expected)
     positions = (
-        sampler.start(exact.partitions(5)[start], 1.0, own)
+        sampler.start(exact.partitions(5)[start], {}, own)
         for start, own in zip(starts, rng.spawn(4000), strict=True)
     )
     ends = exact.partition_number(
@@ -113,10 +120,10 @@ def test_explicit_parameters_pass_a_joint_distribution_test():
                 for length, k in zip(lengths, labels, strict=True)
             ]
         )
-        sampler = CollapsedSampler(model, bm.Dataset(counts), (8, 0))
-        position = position or sampler.start(labels, 1.0, rng.spawn(1)[0])
+        sampler = sampler_of(model, counts, (8, 0))
+        position = position or sampler.start(labels, {}, rng.spawn(1)[0])
         position = sampler.advance(0, position, 0, np.zeros(2, bool)).position
-        labels, alphas = position.labels, position.sampled
+        labels, (alphas,) = position.labels, position.sampled
         seen.append((len(set(labels)), alphas[labels[1], 0], np.log(alphas[labels[0]].sum())))
     for draws, expected in zip(
         np.transpose(seen), (25 / 12, 2 / 1.5, stats.loggamma.mean(6) - np.log(1.5)), strict=True
@@ -237,12 +244,8 @@ def test_scores_are_right_among_many_clusters(n, words):
     """Tiny data reaches neither the wide loops nor the lists; this checks them after some sweeps."""
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.where(np.arange(words) < 3, 0.8, 0.03), (n, words))
-    sampler = CollapsedSampler(
-        bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), bm.Dataset(counts), (0, 0)
-    )
-    labels = sampler.advance(
-        0, sampler.start(np.arange(n), 4.0 * n, rng), 10, np.zeros(0, bool)
-    ).position.labels
+    sampler = sampler_of(bm.Mixture(bm.Multinomial(20.0), bm.DirichletProcess(4.0 * n)), counts, (0, 0))
+    labels = sampler.advance(0, sampler.start(np.arange(n), {}, rng), 10, np.zeros(0, bool)).position.labels
     assert 0.65 * n < len(set(labels)) < n
     scores = scores_of(sampler.live[0][1], 20, labels.max() + 1)
     members = labels == np.arange(labels.max() + 1)[:, None]
@@ -259,9 +262,7 @@ def test_binomial_scores_are_right_among_many_clusters_and_columns(most_trials, 
     heads = rng.binomial(trials[:, None], rng.beta(0.3, 0.3, (30, 43)))
     model = bm.Mixture(bm.Binomial(a=a, b=0.6))
     seating = Seating(model, model.family.check(bm.Dataset(heads, trials=trials)), 30)
-    arrays = seating.allocate(32, 1.0)
-    seating.load(arrays, labels, np.zeros(0), rng)
-    scores = scores_of(arrays, 30, 12)
+    scores = scores_of(seating.seated(32, labels, {}, [], rng), 30, 12)
     others = (labels == np.arange(12)[:, None]) & ~np.eye(30, dtype=bool)[:, None]
     before, own = (
         np.stack([a + others @ heads, 0.6 + others @ (tails := trials[:, None] - heads)]),

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bayesmix as bm
-from bayesmix.inference.chains import chain, diagnostics, driver
+from bayesmix.inference.chains import chain, diagnostics, run
 from bayesmix.inference.chains.verdict import judge
 from bayesmix.results.arviz_adapter import import_arviz
 
@@ -38,7 +38,7 @@ def test_draws_depend_on_the_seed_alone(model, method, documents, tmp_path, monk
     options = {"method": method, "warmup": 20, "seed": 3, "chains": 3}
     whole = exact.quietly(bm.sample, model, documents, draws=70, threads=1, **options)
     assert whole.partitions.shape == (3, 9, 100)
-    monkeypatch.setattr(driver, "_BATCH_WORK", 1)
+    monkeypatch.setattr(run, "_BATCH_WORK", 1)
     exact.quietly(bm.sample, model, documents, draws=25, threads=3, **options).save(tmp_path / "run.nc")
     assert_same_draws(whole, exact.quietly(bm.load(tmp_path / "run.nc").extend, 45))
     other = exact.quietly(bm.sample, model, documents, draws=70, **options | {"seed": 4})
@@ -50,12 +50,12 @@ def test_ctrl_c_keeps_the_draws_so_far(documents, monkeypatch):
     whole = exact.quietly(bm.sample, LEARNED, documents, **options)
 
     def interrupt(self, *arguments):
-        if len(self.trace) > 100:
+        if self.drawn > 100:
             raise KeyboardInterrupt
         return extended(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.warns(bm.ConvergenceWarning) as caught:
-        patch.setattr(driver, "_BATCH_WORK", 1e5)
+        patch.setattr(run, "_BATCH_WORK", 1e5)
         patch.setattr(chain.Chain, "extended", interrupt)
         part = bm.sample(LEARNED, documents, threads=1, **options)
     assert "interrupted" in str(caught[0].message)
@@ -69,8 +69,9 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
     data, options = model.simulate(400, 20, seed=0), {"warmup": 20, "draws": 4000, "chains": 2, "seed": 1}
     whole = exact.quietly(bm.sample, model, data, **options)
     script = (
-        "import bayesmix as bm, bayesmix.results.sampled as s, bayesmix.inference.chains.driver as d\n"
-        "s.CHECKPOINT_SECONDS, d._BATCH_WORK = 0, 1e6\n"
+        "import bayesmix as bm\n"
+        "from bayesmix.inference.chains import driver, run\n"
+        "driver.CHECKPOINT_SECONDS, run._BATCH_WORK = 0, 1e6\n"
         "model = bm.Mixture(bm.Multinomial(0.5))\n"
         f"bm.sample(model, model.simulate(400, 20, seed=0), checkpoint={str(path)!r}, **{options})"
     )

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, special
+from scipy import special
 
 import bayesmix as bm
+from bayesmix.families.design import Linear
 from bayesmix.inference import passes
 from bayesmix.inference.passes import in_jax
 from bayesmix.inference.passes.in_numba import NumbaPart
@@ -23,7 +24,7 @@ from bayesmix.inference.passes.terms import Rule, Scores
 def assert_follows_the_formulas(part, features, k, rng):
     n, scores = len(features), Scores(rng.normal(0, 9, (features.shape[1], k)), rng.normal(size=k), 0.7)
     logs, uniforms, labels = (
-        0.7 * features @ scores.slopes + scores.offsets,
+        0.7 * features @ scores.natural + scores.log_weights,
         rng.random(n),
         rng.integers(k, size=n),
     )
@@ -37,7 +38,7 @@ def assert_follows_the_formulas(part, features, k, rng):
         (Rule.GIVEN, labels, np.eye(k)[labels], None),
     ):
         totals, dropped = part.visit(scores, rule, argument), 1e-17 if rule == Rule.SOFT else 1e-250
-        np.testing.assert_allclose(totals.stats, 0.7 * features.T @ shares, 1e-10, dropped)
+        np.testing.assert_allclose(totals.sums, 0.7 * features.T @ shares, 1e-10, dropped)
         np.testing.assert_allclose(totals.sizes, shares.sum(axis=0), 1e-10, dropped)
         assert log_rows is None or totals.log_likelihood == pytest.approx(log_rows.sum(), 1e-11)
         assert totals.labels.tolist() == ([] if shares is soft else shares.argmax(axis=1).tolist())
@@ -47,13 +48,13 @@ def assert_follows_the_formulas(part, features, k, rng):
 def test_numba_follows_the_formulas(n, width, k, seed):
     rng = np.random.default_rng(seed)
     features = rng.poisson(0.9, (n, width)) * 1.0
-    assert_follows_the_formulas(NumbaPart(features), features, k, rng)
+    assert_follows_the_formulas(NumbaPart(Linear.of(features)), features, k, rng)
 
 
 def test_numba_follows_the_formulas_on_threads():
     rng = np.random.default_rng(0)
     features = rng.poisson(0.9, (20_000, 30)) * 1e-2
-    part = NumbaPart(features)
+    part = NumbaPart(Linear.of(features))
     assert len(part.ranges) > 1
     assert_follows_the_formulas(part, features, 37, rng)
 
@@ -63,16 +64,18 @@ def test_jax_follows_the_formulas_over_several_blocks_and_after_pickling(density
     monkeypatch.setattr(in_jax, "CPU_CELLS", 1)
     rng = np.random.default_rng(0)
     features = rng.poisson(density, (1100, 12)) * 1.0
-    part = in_jax.JaxPart(sparse.csr_array(features), bm.Multinomial(1.0).algebra(12, None), 5)
+    part = in_jax.JaxPart(Linear.of(features), 5)
     assert_follows_the_formulas(pickle.loads(pickle.dumps(part)), features, 5, rng)
 
 
 def test_wide_gaussian_products_follow_the_formulas(monkeypatch):
     rng = np.random.default_rng(0)
     points = 0.1 * rng.random((600, 37))
-    algebra = bm.Gaussian().resolve(bm.Dataset(points)).algebra(37, None)
-    monkeypatch.setattr("bayesmix.families.gaussian.algebra._CELLS_AT_ONCE", 1)
-    assert_follows_the_formulas(NumpyPart(points, algebra), algebra.features(points), 5, rng)
+    first, second = np.triu_indices(37)
+    design = Linear.of_products(points, first, second)
+    assert design.is_quadratic
+    monkeypatch.setattr("bayesmix.families.design._CELLS_AT_ONCE", 1)
+    assert_follows_the_formulas(NumpyPart(design), points[:, first] * points[:, second], 5, rng)
 
 
 def test_wide_gaussian_products_give_the_fit_that_features_do(monkeypatch):
@@ -80,7 +83,8 @@ def test_wide_gaussian_products_give_the_fit_that_features_do(monkeypatch):
     data = model.simulate(80, 3, seed=0)
     narrow = bm.fit_em(model, data, restarts=1, seed=0)
     expected = [*narrow.objective, *narrow.log_predictive(data)]
-    monkeypatch.setattr("bayesmix.families.gaussian._WIDE_FROM", 1)
+    monkeypatch.setattr(passes, "WIDE_FROM", 1)
+    monkeypatch.setattr(passes, "NumbaPart", None)
     wide = bm.fit_em(model, data, restarts=1, seed=0)
     np.testing.assert_allclose([*wide.objective, *wide.log_predictive(data)], expected, rtol=1e-9)
 
@@ -126,7 +130,7 @@ def test_jax_shares_its_compiled_code_among_data_of_many_lengths(use_jax):
     model, before = bm.Mixture(bm.Gaussian(), bm.Finite(4)), in_jax._visit._cache_size()
     for n in range(40, 440, 20):
         bm.fit_em(model, model.simulate(n, 2, seed=n), restarts=1, max_iter=3)
-    assert in_jax._visit._cache_size() - before == 2  # the soft rule and the hard
+    assert in_jax._visit._cache_size() - before == 3  # for given labels, the soft rule and the hard
 
 
 def test_a_small_fit_does_not_wait_for_jax():

@@ -287,8 +287,8 @@ def test_blocked_gibbs_works_with_the_programs_density(name):
     rng, family, data = np.random.default_rng(0), model.family, bm.Dataset(exact.FIVE)
     weights, components = rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3)
     passes = Passes(family, LocalRows(data), 3)
-    scores = passes.scores(family.parameters(components, 3, 3, -700), np.log(weights), 1.0)
-    drawn = np.array([passes.draw(scores, seed).labels for seed in range(3000)])
+    natural, _ = passes.formulas.natural_parameters(passes.formulas.parameters(components, 3, -700))
+    drawn = np.array([passes.draw(natural, np.log(weights), seed).labels for seed in range(3000)])
     values = weight_sites(name, weights) | {"components": components}
     for row in range(5):
         joints = [density(name, values | {"labels": np.where(np.arange(5) == row, k, 0)}) for k in range(3)]

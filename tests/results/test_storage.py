@@ -88,7 +88,7 @@ def test_a_damaged_or_newer_file_is_refused(harm, cause, posterior, tmp_path):
         if harm == "changed":
             file["bayesmix/array0"][0] += 1
         elif harm == "newer":
-            file.attrs["bayesmix_format"] = 2
+            file.attrs["bayesmix_format"] = 3
         elif harm == "foreign":
             del file.attrs["bayesmix_format"]
     if harm == "cut":
