@@ -13,10 +13,13 @@ def sites(family: Any, k: int) -> Any:
     import numpyro
     from numpyro import distributions
 
-    (mean, precision, dof, scale, _), unit = family.standard_prior(), family.coordinates.unit
-    mean, components = family.origin[family.coordinates.used] + unit * mean, numpyro.plate("component", k)
+    # The priors are taken as stated: by way of standard units they would be rounded, and not read back.
+    width, used, unit = family.coordinates.width, family.coordinates.used, family.coordinates.unit
+    mean, precision, dof = np.full(width, family.mean)[used], family.mean_precision, family.dof
+    components = numpyro.plate("component", k)
     if family.has_matrix:
-        wishart = distributions.InverseWishart(dof, scale * np.outer(unit, unit))
+        scale = family.scale if np.ndim(family.scale) == 2 else np.diag(np.full(width, family.scale))
+        wishart = distributions.InverseWishart(dof, scale[np.ix_(used, used)])
         shared = numpyro.sample("covariances", wishart) if family.kind == "tied" else None
         with components:
             covariances = (
@@ -29,7 +32,7 @@ def sites(family: Any, k: int) -> Any:
         if family.kind == "known":
             variances = jnp.tile(unit**2, (k, 1))
         else:
-            rates = (scale * unit**2 / 2)[: 1 if family.kind == "spherical" else None]
+            rates = np.full(width, family.scale)[used][: 1 if family.kind == "spherical" else None] / 2
             variances = numpyro.sample("variances", distributions.InverseGamma(dof / 2, rates).to_event(1))
         return numpyro.sample(
             "means", distributions.Normal(mean, jnp.sqrt(variances / precision)).to_event(1)
