@@ -164,6 +164,11 @@ def test_prose_is_still_prose(read, lines):
     assert (len(data), list(data.columns)) == (len(lines), list(Tokeniser().count(lines)[1]))
 
 
+def test_a_header_that_names_a_text_column_makes_prose_a_table(read):
+    data = read("text,id\n" + "".join(f"the soil was wet in the end,s{row}\n" for row in range(7)), "a.txt")
+    assert (list(data.rows), data.width) == ([f"s{row}" for row in range(7)], 6)
+
+
 WORDS = ["soil", "rain", "Wind", "crop", "yield", "née", "2020"]
 MARKS = [" ", " ", ", ", ",", "; ", ";", "\n", "\n\n", "\t", "|", ' "', '" ', "'", "\\ "]
 prose = st.lists(st.tuples(st.sampled_from(WORDS), st.sampled_from(MARKS)), min_size=4, max_size=9).map(

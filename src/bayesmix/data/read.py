@@ -228,7 +228,7 @@ class _Reading:
         has_numbers = any(all(map(is_number, column)) for column in zip(*last, strict=False))
         if dialect.delimiter == "\t":
             return has_numbers or all(cells[0] for cells in last)  # prose may be indented
-        return not is_prose or has_numbers or dialect.delimiter == SPACES
+        return not is_prose or has_numbers or dialect.delimiter == SPACES or "text" in head[0].cells
 
     def _table(self, grid: Grid) -> Dataset:
         roles = Roles(grid, self.layout.roles, self.layout.ignored)
