@@ -10,12 +10,14 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from bayesmix.data import pilot
 from bayesmix.data.dataset import Dataset
 from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.results.base import Result
 from bayesmix.results.loading import load_even_if_empty
 from bayesmix.results.storage import fingerprint
+from bayesmix.support.arrays import spread_out
 from bayesmix.support.checks import ConvergenceWarning, InputError, whole
 from bayesmix.support.threads import limited_to
 
@@ -76,14 +78,32 @@ def warn_if_cut_short(converged: bool, max_iter: int, tol: float) -> None:
         warnings.warn("EM has not converged in 1,000 iterations; raise max_iter", ConvergenceWarning, 3)
 
 
-def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tuple[str, Any]:
-    """The fingerprint of a call, and the run that the same call left in its checkpoint, if any."""
+def resolved_as_in_format_1(model: Mixture, data: Dataset) -> Mixture:
+    """There the priors of many rows came from evenly spaced ones."""
+    return model.resolve(data.take(spread_out(len(data), pilot.PILOT_ROWS)))
+
+
+def _request(asked: list[Any]) -> str:
+    return fingerprint([each.replace(roles={}) if isinstance(each, Dataset) else each for each in asked])
+
+
+def resumable(
+    checkpoint: str | os.PathLike[str] | None, asked: list[Any], formerly: Callable[[], list[Any]] = list
+) -> tuple[str, Any]:
+    """The fingerprint of a call, and the run that the same call left in its checkpoint, if any.
+
+    `formerly` gives what an earlier release made of the same call.
+    """
     if checkpoint is None:
         return "", None
     if not (folder := Path(checkpoint).parent).is_dir():
         raise InputError(f"the checkpoint's folder, {folder}, does not exist")
-    request = fingerprint([each.replace(roles={}) if isinstance(each, Dataset) else each for each in asked])
+    request = _request(asked)
     run = load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
-    if run is not None and getattr(run, "request", None) != request:
+    if (
+        run is not None
+        and (saved := getattr(run, "request", None)) != request
+        and saved != _request(formerly())
+    ):
         raise InputError(f"{checkpoint} holds a run with other data or settings; choose another path")
     return request, run

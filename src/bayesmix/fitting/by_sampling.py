@@ -11,6 +11,7 @@ from bayesmix.fitting.arguments import (
     generators,
     keeps_to_threads,
     model_and_rows,
+    resolved_as_in_format_1,
     resumable,
 )
 from bayesmix.inference import engines
@@ -77,11 +78,13 @@ def sample(
     """
     chains, warmup, draws = checked_lengths(chains, warmup, draws)
     budget, split_merge = BUDGET * checks.positive("budget", budget), checks.flag("split_merge", split_merge)
-    model, rows = model_and_rows(model, data)
-    method, model = engines.choose_method(model, method, rows), model.resolve(rows.pilot)
+    stated, rows = model_and_rows(model, data)
+    method, model = engines.choose_method(stated, method, rows), stated.resolve(rows.pilot)
     given = None if init is None else given_starts(init, chains, len(rows))
     asked = [model, rows.data, chains, warmup, draws, seed, method, given, split_merge, budget]
-    request, posterior = resumable(checkpoint, asked)
+    request, posterior = resumable(
+        checkpoint, asked, lambda: [resolved_as_in_format_1(stated, rows.data), *asked[1:]]
+    )
     kind = engines.ENGINES[method]
     if posterior is not None:
         return run_on(posterior, kind(posterior.model, rows, split_merge), progress, client, checkpoint)
