@@ -88,7 +88,7 @@ class Grid:
             is_blank[:, place] = column.is_blank
         #: The columns that have a name or a cell.
         self.filled = np.flatnonzero(~is_blank.all(axis=0) | np.array(self.names, bool)).tolist()
-        is_kept = ~is_blank.all(axis=1)
+        is_kept = np.asarray(~is_blank.all(axis=1))
         for row in np.flatnonzero(is_kept)[::-1][:5] if len(self.filled) > 2 else ():
             if np.count_nonzero(~is_blank[row]) > 1 or not self._is_remark(
                 row, int(np.argmin(is_blank[row]))

@@ -329,10 +329,10 @@ class Roles:
         values, levels = grid.values(self.free), {}
         if values.dtype.kind == "f" and np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
-            cell, place = str(grid.cells[self.free[column]].iloc[row]), grid.called(self.free[column])
+            cell, name = str(grid.cells[self.free[column]].iloc[row]), grid.called(self.free[column])
             raise InputError(
-                f"{grid.at(row)}, column {place}: {cell[:60]!r} is not a finite number; "
-                f"correct it, or pass ignore_columns=[{place}]"
+                f"{grid.at(row)}, column {name}: {cell[:60]!r} is not a finite number; "
+                f"correct it, or pass ignore_columns=[{name}]"
             )
         for place in self._worded():
             column = self.free.index(place)

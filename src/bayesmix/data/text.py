@@ -62,7 +62,8 @@ class Tokeniser(Declared):
         A document is a string, or a list of tokens that are already cut.
         """
         vocabulary: dict[str, int] = {}
-        lengths, columns, cut = [], [np.zeros(0, np.int32)], self._cutter()
+        lengths: list[int] = []
+        columns, cut = [np.zeros(0, np.int32)], self._cutter()
         for start in range(0, len(documents), _DOCUMENTS_AT_ONCE):
             tokens = list(map(cut, documents[start : start + _DOCUMENTS_AT_ONCE]))
             lengths += map(len, tokens)
@@ -98,7 +99,9 @@ class Tokeniser(Declared):
     def _kept(self, counts: Any, words: Any) -> Any:
         stop_words = self.stop_words or ()
         if stop_words == "english":
-            from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS as stop_words
+            from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+            stop_words = ENGLISH_STOP_WORDS
         is_kept = ~pd.Index(words, dtype=object).isin(stop_words) if stop_words else np.ones(len(words), bool)
         holders = np.bincount(counts.indices, minlength=len(words))
         least, most = (
