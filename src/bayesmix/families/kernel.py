@@ -41,7 +41,7 @@ class Kernel(NamedTuple):
     #: The names and shapes of what is in `learned`.
     learns: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
     has_sampled: bool = False
-    #: For a family with explicit parameters: from the transpose of `sampled` to its components.
+    #: For a family with explicit parameters: from the transpose of `sampled`, and a generator, to components.
     components: Any = None
 
 

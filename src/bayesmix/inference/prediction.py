@@ -80,15 +80,14 @@ class ComponentDraws:
 
     def given(self, draw: Draw, k: int, rng: Generator) -> Any:
         if self.parts:
-            own = (draw._replace(hyperparameters=x) for x in self.family.split_values(draw.hyperparameters))
-            return self.family.joined(
-                [x.given(each, k, rng) for x, each in zip(self.parts, own, strict=True)]
-            )
+            whole: Any = self.family  # only a family with parts has these two methods
+            own = (draw._replace(hyperparameters=x) for x in whole.split_values(draw.hyperparameters))
+            return whole.joined([x.given(each, k, rng) for x, each in zip(self.parts, own, strict=True)])
         if not self.family.is_conjugate:
             arrays = self.seating.seated(
                 self.seating.capacity_for(k, k), draw.labels, draw.hyperparameters, [], rng
             )
-            return self.seating.kernel.components(states_in(arrays.state)[0].sampled[:k].T)
+            return self.seating.kernel.components(states_in(arrays.state)[0].sampled[:k].T, rng)
         passes = self.passes
         formulas = (
             self.family.at(draw.hyperparameters).formulas(passes.survey)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesmix.families.words import Vocabulary, words_in_use
 from bayesmix.support.arrays import spread_out
 
 _COLUMNS_OF_FORMAT_1 = ("n_clusters", "lp", "entropy", "alpha", "concentration")
@@ -14,9 +15,13 @@ def from_format_1(fields: dict[str, Any]) -> None:
 
     The run, its chains and their positions are still dictionaries here.
     """
-    model, data = fields.get("model"), fields["data"]
+    model: Any = fields.get("model")
+    data = fields["data"]
     if len(data) < fields.get("n", 0):  # a sample of sharded rows, which were evenly spaced
         fields["data"] = data.replace(rows=spread_out(fields["n"], len(data)))
+    is_explicit = "run" in fields and model and not model.family.is_conjugate
+    if is_explicit and Vocabulary.of(data.width, words_in_use(data)).used is not None:
+        fields["model"] = model.replace(family=model.family.replace(merges_unused_words=False))
     learned = list(model.hyperpriors()) if model else []
     for chain in fields["run"]["chains"] if "run" in fields else ():
         columns, position = dict(zip(_COLUMNS_OF_FORMAT_1, chain["trace"].T, strict=True)), chain["position"]

@@ -43,6 +43,8 @@ class OverdispersedMultinomial(WordCounts):
     shape: float = 0.1
     rate: float = 0.1
     power: float = added(1.0)
+    #: False only in runs of format 1, whose chains and log joints hold a parameter for every word.
+    merges_unused_words: bool = added(True, shown=False)
 
     is_conjugate: ClassVar[bool] = False
     has_prior_on_weights_in_em: ClassVar[bool] = False  # as Holmes, Harris & Quince have it
@@ -63,7 +65,7 @@ class OverdispersedMultinomial(WordCounts):
         return Survey(data.width, keys=pairs_of(data.counts).distinct)
 
     def formulas(self, survey: Survey) -> PairFormulas:
-        return PairFormulas(self.shape, self.rate, survey.width, survey.keys)
+        return PairFormulas(self.shape, self.rate, survey.width, survey.keys, self.merges_unused_words)
 
     def kernel(self, data: Dataset) -> Kernel:
         pairs, pooled = pairs_of(data.counts), None
@@ -76,7 +78,7 @@ class OverdispersedMultinomial(WordCounts):
         assert pooled is not None
         narrowed = formulas.vocabulary.narrowed(data.counts)
         kernel = clusters.kernel(narrowed, formulas.shapes[:, 0], self.rate, pooled[:, 0], self.power)
-        return kernel._replace(components=formulas.components)
+        return kernel._replace(components=formulas.drawn_components)
 
     def n_parameters(self, k: int, width: int) -> int:
         return k * width

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import component_table
@@ -14,7 +14,7 @@ from bayesmix.families.overdispersed.newton import newton_steps
 from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.families.words import Vocabulary
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, log_gamma_draws
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.gamma import di_and_trigammas, log_gammas
 
@@ -26,10 +26,11 @@ class PairFormulas:
 
     steps_to_settle = 25
 
-    def __init__(self, shape: float, rate: float, width: int, pairs: Array | None) -> None:
+    def __init__(self, shape: float, rate: float, width: int, pairs: Array | None, may_merge: bool) -> None:
         self.pairs = pairs_of(sparse.csr_array((1, width), dtype=int)).distinct if pairs is None else pairs
         words = self.pairs["word"]
-        self.vocabulary = Vocabulary.of(width, None if pairs is None else np.unique(words[words >= 0]))
+        used = np.unique(words[words >= 0]) if may_merge and pairs is not None else None
+        self.vocabulary = Vocabulary.of(width, used)
         self.shape, self.rate, self.size, self.n_statistics = shape, rate, self.vocabulary.size, len(words)
         #: How many words each parameter stands for, and the shape of its prior.
         self.multiplicity = self.vocabulary.lumped(np.ones((width, 1)))
@@ -113,6 +114,17 @@ class PairFormulas:
 
     def components(self, parameters: Array) -> Array:
         return self.vocabulary.spread(parameters, 1.0)
+
+    def drawn_components(self, parameters: Array, rng: np.random.Generator) -> Array:
+        """Given their total, the unused words' parameters divide it as a Dirichlet does, not evenly."""
+        components, used = self.components(parameters), self.vocabulary.used
+        if used is not None:
+            unused = np.delete(np.arange(self.vocabulary.width), used)
+            logs = log_gamma_draws(np.full((len(components), len(unused)), self.shape), rng)
+            components[:, unused] = np.maximum(
+                parameters[-1, :, None] * special.softmax(logs, axis=1), 1e-300
+            )
+        return components
 
     def parameters(self, components: Any, k: int, floor: float) -> Array:
         table = component_table(components, k, self.vocabulary.width)
