@@ -1,0 +1,62 @@
+"""Runs that the last release of format 1 saved, for every family and engine, against what it said of them."""
+
+import json
+import runpy
+import tarfile
+
+import exact
+import numpy as np
+import pytest
+
+import bayesmix as bm
+
+FOLDER = exact.ROOT / "tests/results/format_1"
+CALLS = runpy.run_path(str(FOLDER / "calls.py"))
+SAMPLERS, IN_WARMUP, FITS = (CALLS[name] for name in ("SAMPLERS", "IN_WARMUP", "FITS"))
+
+
+@pytest.fixture(scope="module")
+def files():
+    with tarfile.open(FOLDER / "runs.tar.xz") as archive:
+        return {each.name: archive.extractfile(each).read() for each in archive}
+
+
+@pytest.fixture
+def saved(name, files, tmp_path):
+    (path := tmp_path / "run.nc").write_bytes(files[f"{name}.nc"])
+    return path, json.loads(files[f"{name}.json"])
+
+
+def assert_answers(result, expected, **tolerances):
+    found = CALLS["answers"](result)
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_allclose(found[key], value, err_msg=key, **tolerances)
+
+
+@pytest.mark.parametrize("name", SAMPLERS | FITS)
+def test_a_run_opens_whole_and_saves_again(name, saved, tmp_path):
+    bm.load(saved[0]).save(tmp_path / "again.nc")
+    for path in (saved[0], tmp_path / "again.nc"):
+        assert_answers(result := bm.load(path), saved[1]["answers"], rtol=1e-6, atol=1e-9)
+    assert result.summary()
+
+
+@pytest.mark.parametrize("name", [x for x in FITS if "overdispersed" not in x] + ["overdispersed-map"])
+def test_a_fit_is_found_again(name, saved):
+    """The other overdispersed fits are still on their way, and Newton's steps need not agree."""
+    assert_answers(FITS[name](), saved[1]["answers"], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", SAMPLERS | IN_WARMUP)
+def test_a_checkpoint_resumes_and_extends_into_the_same_posterior(name, saved):
+    path, record = saved
+    post = exact.quietly((SAMPLERS | IN_WARMUP)[name], checkpoint=path)
+    assert (post.interrupted, post.draws["lp"].shape) == (False, (2, 60))
+    for key, draws in post.draws.items() if name in SAMPLERS else ():
+        before = np.array(record["answers"][key])
+        np.testing.assert_array_equal(draws[:, : before.shape[1]], before)
+    found = CALLS["means_and_errors"](exact.quietly(bm.load(path).extend, 540).draws)
+    assert found.keys() == record["long_run"].keys()
+    for key, (mean, error) in record["long_run"].items():
+        assert abs(found[key][0] - mean) <= 5 * np.hypot(error, found[key][1]) + 1e-3, key
