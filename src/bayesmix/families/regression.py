@@ -119,6 +119,8 @@ class Regression(NormalWishart, ConjugateFamily):
         known, p = variables[~np.isnan(variables[:, -1])], len(terms)
         if not len(known):
             raise InputError(f"every cell of the response {self.response!r} is missing")
+        if self.predictors is None and p > len(known) > 3:
+            raise InputError(f"the other columns make {p} terms for {len(known)} rows; name the predictors")
         origin, unit = known.mean(axis=0) * (np.arange(p + 1) > 0), known.std(axis=0)
         unit = np.where(unit > 1e-14 * np.abs(known).max(axis=0), unit, 1.0)
         family = self.replace(predictors=data.columns[:-1].tolist(), terms=terms, origin=origin, unit=unit)

@@ -95,5 +95,8 @@ def resumable(checkpoint: str | os.PathLike[str] | None, asked: list[Any]) -> tu
     request = fingerprint([each.replace(roles={}) if isinstance(each, Dataset) else each for each in asked])
     run = load_even_if_empty(checkpoint) if Path(checkpoint).exists() else None
     if run is not None and getattr(run, "request", None) != request:
-        raise InputError(f"{checkpoint} holds a run with other data or settings; choose another path")
+        raise InputError(
+            f"{checkpoint} holds a run with other data or settings; choose another path, "
+            "or go on with that run by bayesmix.load(path).extend()"
+        )
     return request, run

@@ -54,7 +54,8 @@ def fit_em(
         The model, or a NumPyro program that declares one.
     data : Dataset, array, sparse matrix, DataFrame or list of strings
     restarts : int
-        Every start runs until it slows, and the best runs on to `tol`.
+        Every start runs until it slows, and the best runs on to `tol`. On small tables whose starts
+        disagree, each that is behind gets up to two more tries.
     estimate : {"map", "ml"}
         The posterior mode, or maximum likelihood.
     assignments : {"soft", "hard"}

@@ -15,6 +15,9 @@ from bayesmix.inference.shards import LocalRows
 from bayesmix.model.mixture import Mixture
 from bayesmix.support.arrays import Array
 
+#: A component that is drawn from a wide prior seldom finds rows, so a chain that starts short stays short.
+_LEAST_STARTING_CLUSTERS = 4
+
 
 class BlockedSampler:
     title, is_truncated = "blocked Gibbs", True
@@ -47,7 +50,8 @@ class BlockedSampler:
         longer those take to part.
         """
         passes, pilot = self.passes, self.passes.rows.pilot
-        clusters = round(min(most_starting_clusters(len(passes.rows)), self.k) ** dispersion)
+        most = min(most_starting_clusters(len(passes.rows)), self.k)
+        clusters = max(round(most**dispersion), min(most, _LEAST_STARTING_CLUSTERS))
         centres = LocalRows(pilot.take(rng.choice(len(pilot), clusters, replace=clusters > len(pilot))))
         parameters = Passes(passes.family, centres, self.k, passes.survey).fit(np.arange(clusters), self.k)
         log_weights = np.where(np.arange(self.k) < clusters, 0.0, -np.inf)

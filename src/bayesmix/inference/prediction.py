@@ -80,15 +80,14 @@ class ComponentDraws:
 
     def given(self, draw: Draw, k: int, rng: Generator) -> Any:
         if self.parts:
-            own = (draw._replace(hyperparameters=x) for x in self.family.split_values(draw.hyperparameters))
-            return self.family.joined(
-                [x.given(each, k, rng) for x, each in zip(self.parts, own, strict=True)]
-            )
+            whole: Any = self.family  # only a family with parts has these two methods
+            own = (draw._replace(hyperparameters=x) for x in whole.split_values(draw.hyperparameters))
+            return whole.joined([x.given(each, k, rng) for x, each in zip(self.parts, own, strict=True)])
         if not self.family.is_conjugate:
             arrays = self.seating.seated(
                 self.seating.capacity_for(k, k), draw.labels, draw.hyperparameters, [], rng
             )
-            return self.seating.kernel.components(states_in(arrays.state)[0].sampled[:k].T)
+            return self.seating.kernel.components(states_in(arrays.state)[0].sampled[:k].T, rng)
         passes = self.passes
         formulas = (
             self.family.at(draw.hyperparameters).formulas(passes.survey)
@@ -171,7 +170,7 @@ class Predictor:
     def _source(self) -> tuple[ComponentDraws, Likelihoods]:
         return ComponentDraws(self.model, self.data), Likelihoods(self.model.family, self.scored, self.slots)
 
-    def _joints(self, draw: Draw, may_be_new: bool, rng: Generator) -> tuple[Any, Array]:
+    def joints(self, draw: Draw, may_be_new: bool, rng: Generator) -> tuple[Any, Array]:
         """Drawn components, and rows x slots of log p(row, slot) under them. A density has no power."""
         components, log_weights = (
             self._source[0].given(draw, self.slots, rng),
@@ -182,7 +181,7 @@ class Predictor:
 
     def drawn_shares(self, draw: Draw, rng: Generator) -> tuple[Any, Array]:
         """Drawn components, and each row's chances of the draw's clusters under them."""
-        components, joints = self._joints(draw, False, rng)
+        components, joints = self.joints(draw, False, rng)
         return components, np.exp(joints - log_sum_rows(joints)[:, None])
 
 
@@ -190,7 +189,7 @@ class PlugInPredictor(Predictor):
     """For a family whose clusters share parameters, which are drawn and not integrated out."""
 
     def _log_densities(self, draws: list[Draw], rng: Generator) -> Iterator[Array]:
-        return (log_sum_rows(self._joints(draw, True, rng)[1]) for draw in draws)
+        return (log_sum_rows(self.joints(draw, True, rng)[1]) for draw in draws)
 
     def _add_chances(self, draws: list[Draw], summary: Array, total: Array, rng: Generator) -> None:
         for draw in draws:

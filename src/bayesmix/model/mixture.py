@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesmix.data.dataset import Dataset, as_dataset
+from bayesmix.data.dataset import Dataset, as_dataset, listed
 from bayesmix.data.pilot import pilot
 from bayesmix.families.base import Family, Survey
 from bayesmix.priors.base import Prior
@@ -52,7 +52,12 @@ class Mixture(Declared):
 
     def resolve(self, data: Any) -> Self:
         """A copy with every unset prior filled in from the data."""
-        family = self.family.resolve(pilot(self.rows_of(data)))
+        rows = pilot(self.rows_of(data))
+        if rows.n_missing and (is_empty := rows.missing.all(axis=0)).any():
+            raise InputError(
+                f"every cell of column {listed(rows.columns[is_empty])} is missing; leave it out"
+            )
+        family = self.family.resolve(rows)
         return self.replace(family=family, prior=self.prior.resolve())
 
     def rows_of(self, data: Any) -> Dataset:

@@ -59,6 +59,8 @@ class Categorical(Dirichlet, ConjugateFamily):
         super().__post_init__()
         self._set(concentration=hyperprior.fixed_or_learned("concentration", self.concentration))
         if isinstance(self.levels, list | tuple):
+            if any(isinstance(each, str) or not np.iterable(each) for each in self.levels):
+                raise InputError("levels needs a list for each column, such as [['yes', 'no'], [1, 2, 3]]")
             self._set(levels=[tuple(each) for each in self.levels])
         elif self.levels is not None:
             whole("levels", self.levels, most=MOST_LEVELS)
@@ -157,7 +159,7 @@ class Categorical(Dirichlet, ConjugateFamily):
         chances, names = self.named(components, data)["probability"]
         counts = self._outcomes(data).sum(axis=0)[:-1] + 0.5
         overall = counts / np.repeat(np.sum(~data.missing, axis=0) + self._sizes, self._sizes)
-        return Named((chances - overall) / np.sqrt(overall * (1 - overall)), names)
+        return Named(np.maximum(chances - overall, 0) / np.sqrt(overall * (1 - overall)), names)
 
     def best_guesses(self, expectations: Array, data: Dataset) -> Array:
         by_column = np.split(expectations, np.cumsum(self._sizes)[:-1], axis=1)

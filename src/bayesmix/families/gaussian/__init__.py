@@ -167,7 +167,9 @@ class Gaussian(Family):
             standard = (tame - origin)[:, used] / unit[used]
             filled["basis"] = projection.fitted(standard, unit[used], self.directions)
             d = len(filled["basis"]) // 2
-        elif self.learns_scale and (rounding := measurements.rounding_variances(values)).any():
+        elif (
+            self.learns_scale and (rounding := measurements.rounding_variances(values, self.has_matrix)).any()
+        ):
             filled["rounding"] = rounding
         if self.kind == "known":
             unit = checks.per_feature("sd", self.sd, width)

@@ -18,14 +18,15 @@ from bayesmix.support.compiler.jit import compiled, entry_point
 
 LEVEL, LEVEL_SD, COLUMN_SD = 0.0, 3.0, 1.5
 PRECISION_A_SCALE = 1 / 100
-_FLAT = hyperprior.terms(hyperprior.Distribution("Uniform", {"low": 0.0, "high": 1e10}))
+# The lower end keeps the scale positive where rows lie exactly on a line or a plane.
+_FLAT = hyperprior.terms(hyperprior.Distribution("Uniform", {"low": 1e-9, "high": 1e10}))
 
 
 class ScalePrior(NamedTuple):
     squared_units: Array
 
     def quantile(self, p: float) -> Array:
-        return self.squared_units * math.exp(LEVEL + LEVEL_SD * special.ndtri(p))
+        return self.squared_units * math.exp(LEVEL + LEVEL_SD * np.clip(special.ndtri(p), -6, 6))
 
 
 class Spreads(NamedTuple):

@@ -14,16 +14,20 @@ def sites(family: Any, k: int) -> Any:
     import numpyro
     from numpyro import distributions
 
-    (mean, precision, dof, scale, *_), unit = family.standard_prior(), family.coordinates.unit
-    mean, components = family.origin[family.coordinates.used] + unit * mean, numpyro.plate("component", k)
+    # The priors are taken as stated: by way of standard units they would be rounded, and not read back.
+    width, used, unit = family.coordinates.width, family.coordinates.used, family.coordinates.unit
+    mean, precision, dof = np.full(width, family.mean)[used], family.mean_precision, family.dof
+    components = numpyro.plate("component", k)
     if family.learns_scale:
         entries = learned_scale.site(len(family.squared_units))
-        scale = jnp.diag(entries) if family.has_matrix else entries
-        precision = family.mean_precision or learned_scale.PRECISION_A_SCALE * jnp.exp(
-            jnp.log(entries).mean()
-        )
+        precision = precision or learned_scale.PRECISION_A_SCALE * jnp.exp(jnp.log(entries).mean())
+        scale = entries * family.squared_units
+    elif np.ndim(family.scale) == 2:
+        scale = family.scale[np.ix_(used, used)]
+    else:
+        scale = np.full(width, family.scale)[used]
     if family.has_matrix:
-        wishart = distributions.InverseWishart(dof, scale * np.outer(unit, unit))
+        wishart = distributions.InverseWishart(dof, scale if scale.ndim == 2 else scale * np.eye(len(used)))
         shared = numpyro.sample("covariances", wishart) if family.kind == "tied" else None
         with components:
             covariances = (
@@ -36,7 +40,7 @@ def sites(family: Any, k: int) -> Any:
         if family.kind == "known":
             variances = jnp.tile(unit**2, (k, 1))
         else:
-            rates = (scale * unit**2 / 2)[: 1 if family.kind == "spherical" else None]
+            rates = scale[: 1 if family.kind == "spherical" else None] / 2
             variances = numpyro.sample("variances", distributions.InverseGamma(dof / 2, rates).to_event(1))
         return numpyro.sample(
             "means", distributions.Normal(mean, jnp.sqrt(variances / precision)).to_event(1)

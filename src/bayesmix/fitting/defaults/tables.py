@@ -10,8 +10,10 @@ from bayesmix.families.base import Family
 from bayesmix.families.categorical import Categorical
 from bayesmix.families.columns import Columns
 from bayesmix.families.gaussian import Gaussian
+from bayesmix.families.gaussian.measurements import dependent_columns
 from bayesmix.families.multinomial import Multinomial
 from bayesmix.families.poisson import Poisson
+from bayesmix.support.arrays import Array
 from bayesmix.support.checks import InputError, one_of
 
 KINDS = CATEGORIES, MEASUREMENTS, COUNTS, IGNORED = "categories", "measurements", "counts", "ignored"
@@ -34,7 +36,7 @@ def kind_of(data: Dataset, place: int) -> str:
     cells = data.values[:, place]
     values = np.unique(cells[~np.isnan(cells)])
     if len(values) < 2 or len(cells) < 2 * len(values):
-        return MEASUREMENTS
+        return MEASUREMENTS if len(values) else IGNORED
     is_whole = not np.any(values % 1)
     is_scale = len(values) <= _MOST_CODES and 0 <= values[0] <= 2 and values[-1] <= 10
     return CATEGORIES if len(values) == 2 or (is_whole and (len(values) == 3 or is_scale)) else MEASUREMENTS
@@ -61,10 +63,11 @@ def one_hot_groups(data: Dataset, places: list[int]) -> list[list[int]]:
     return groups
 
 
-def gaussian_for(n: int, width: int) -> Gaussian:
-    """A covariance of d columns has about d² / 2 entries, so n rows support about √n / 2 of them."""
-    most = int(np.clip(math.sqrt(n) / 2, 5, _MOST_DIRECTIONS))
-    return Gaussian(directions=most if width > most else None)
+def gaussian_for(values: Array) -> Gaussian:
+    """A covariance of d columns has about d² / 2 entries, so n rows support about √n / 2 columns."""
+    (n, width), most = values.shape, int(np.clip(math.sqrt(len(values)) / 2, 5, _MOST_DIRECTIONS))
+    is_dependent = width <= most and n > 2 * width and dependent_columns(values).any()
+    return Gaussian(directions=min(most, width) if width > most or is_dependent else None)
 
 
 def family_for(data: Dataset, stated: dict[int, str]) -> tuple[Family, str]:
@@ -74,7 +77,7 @@ def family_for(data: Dataset, stated: dict[int, str]) -> tuple[Family, str]:
         places[stated.get(place) or kind_of(data, place)].append(place)
     groups = one_hot_groups(data, places[CATEGORIES])
     places[CATEGORIES] = sorted(set(places[CATEGORIES]).difference(*groups))
-    gaussian = gaussian_for(len(data), len(places[MEASUREMENTS]))
+    gaussian = gaussian_for(data.dense()[:, places[MEASUREMENTS]])
     families = {MEASUREMENTS: gaussian, CATEGORIES: Categorical(), COUNTS: Poisson()}
     parts: list[tuple[list[int], Family, str]] = [
         (places[kind], family, f"taken for {kind}") for kind, family in families.items() if places[kind]

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesmix.data.dataset import Dataset
-from bayesmix.inference.prediction import Draw, Predictor, over_stretches
+from bayesmix.inference.prediction import Draw, Predictor, for_each, over_stretches
 from bayesmix.results import arviz_adapter, model_checks
 from bayesmix.results.base import on_own_threads
 from bayesmix.results.posterior.partition import PartitionSummaries
 from bayesmix.support import checks
-from bayesmix.support.arrays import Array, map_arrays, spread_out
+from bayesmix.support.arrays import Array, log_sum_rows, map_arrays, spread_out
 
 
 class Predictions(PartitionSummaries):
@@ -36,13 +36,22 @@ class Predictions(PartitionSummaries):
         return self._predictor(self.model.family.informative(self._new(data), self.data)).chances(self.labels)
 
     def _expectations(self, data: Dataset | None, rows: Array) -> Any:
-        """A fitted row is in the draw's own cluster, and a new one in any that exists."""
+        """A fitted row is in the draw's own cluster, and a new one's observed cells weigh the draws."""
         chosen = (self.data if data is None else data).take(rows)
         predictor = self._predictor(chosen, self._affordable_draws(1e8)[:: 1 + len(rows) // 2000])
 
+        def log_density(draw: Draw, rng: np.random.Generator) -> Array:
+            return log_sum_rows(predictor.joints(draw, True, rng)[1])
+
+        # Both passes over the draws take the same random numbers, so the shares average to 1.
+        logs = np.zeros((1, len(rows))) if data is None else np.array(for_each(log_density, predictor.draws))
+        log_means = log_sum_rows(logs.T)[:, None] - np.log(len(logs))
+
         def expected(draw: Draw, rng: np.random.Generator) -> Any:
-            components, shares = predictor.drawn_shares(draw, rng)
-            shares = np.eye(shares.shape[1])[draw.labels[rows]] if data is None else shares
+            components, joints = predictor.joints(draw, True, rng)
+            shares = (
+                np.eye(joints.shape[1])[draw.labels[rows]] if data is None else np.exp(joints - log_means)
+            )
             return self.model.family.expectations(components, chosen, shares)
 
         def add(first: Any, second: Any) -> Any:

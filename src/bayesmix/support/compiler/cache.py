@@ -53,7 +53,8 @@ class KernelCache(caching.NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path | None:
         classes, folder = _classes_in(tuple(signature)), directory()
-        if folder is None or not all(each.__module__.startswith("bayesmix.") for each in classes):
+        modules = (self.name, *(each.__module__ for each in classes))
+        if folder is None or not all(each.startswith("bayesmix.") for each in modules):
             return None  # a user's own family is outside the digest of the sources
         key = repr((tuple(map(str, signature)), classes, codegen.magic_tuple()))
         return folder / f"{self.name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
