@@ -114,4 +114,31 @@ DEVELOPED_ON = {
     "diabetes": lambda r: public("diabetes", "class"),
     "penguins' measurements": lambda r: public("penguins", "species", slice(1, 5)),
     "wine": lambda r: bundled("wine"),
+    "breast cancer": lambda r: bundled("breast_cancer"),
+}
+
+#: These were written once the rules were fixed, and no rule has changed for them.
+WRITTEN_AFTERWARDS = {
+    "one blob, 150 x 7": lambda r: blobs(r, 150, np.zeros((1, 7)), correlated(7, 0.5)),
+    "four blobs in odd units, 5,000 rows": lambda r: blobs(
+        r, 5000, 7 * np.eye(4) * [1e-4, 1, 50, 1e6], [1e-4, 1, 50, 1e6]
+    ),
+    "a large group and two small ones": lambda r: blobs(r, 800, 8 * np.eye(3), weights=[0.9, 0.06, 0.04]),
+    "six blobs on a grid, 15% missing": lambda r: with_gaps(
+        r, *blobs(r, 900, 9 * np.array([[i, j, i + j] for i in range(3) for j in range(2)])), 0.15
+    ),
+    "heights and weights, rounded": lambda r: rounded(
+        *blobs(r, 2000, [[115, 21], [172, 74]], correlated(2, 0.6) * [6, 5])
+    ),
+    "one rounded column, three groups": lambda r: rounded(*blobs(r, 1200, [[20], [35], [55]], 2.5)),
+    "four blobs, 250 x 15, one wild cell": lambda r: wild(
+        *blobs(r, 250, 2.5 * r.normal(size=(4, 15))), 99_999
+    ),
+    "seven-point items, four classes": lambda r: items(r, 1500, 4, 12, 7),
+    "items with no classes": lambda r: items(r, 400, 1, 8, 3),
+    "four mixed groups beside one-hot codes": lambda r: beside_one_hot(r, *mixed(r, 700, 4), 4),
+    "embedding, 300 x 128": lambda r: embedding(r, 300, 3, 128, 6),
+    "100 principal components": lambda r: components(*embedding(r, 2000, 8, 300, 20), 100),
+    "handwritten digits": lambda r: bundled("digits"),
+    "gss82": lambda r: public("gss82", groups=3),
 }
