@@ -113,6 +113,8 @@ class Gaussian(Family):
             checks.whole("directions", self.directions, most=MOST_FULL_WIDTH)
             if not self.has_matrix or (self.unit is None and np.ndim(self.scale)):
                 raise InputError("directions needs a full or tied covariance, and no scale for each column")
+            if self.rounding is not None and np.any(self.rounding):
+                raise InputError("directions mix the columns, which leaves no rounding; leave rounding unset")
 
     @property
     def kind(self) -> str:
@@ -167,7 +169,7 @@ class Gaussian(Family):
             standard = (tame - origin)[:, used] / unit[used]
             filled["basis"] = projection.fitted(standard, unit[used], self.directions)
             d = len(filled["basis"]) // 2
-        elif self.learns_scale and (rounding := measurements.rounding_variances(values)).any():
+        elif self.learns_scale and (rounding := measurements.rounding_variances(tame)).any():
             filled["rounding"] = rounding
         if self.kind == "known":
             unit = checks.per_feature("sd", self.sd, width)

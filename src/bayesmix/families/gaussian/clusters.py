@@ -309,10 +309,10 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
 
 @operations.density.register(Clusters)
 def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
-    """Under a power, only new rows have a density. A state that gives densities gives no scores."""
+    """A fitted row has its rounding in every slot. A state serves either new rows or fitted ones."""
     for slot in range(high):
         if s.is_stale[slot]:
-            bring_up_to_date(s, slot, False)
+            bring_up_to_date(s, slot, own >= 0)
     operations.score(s, row, own, np.int64(0), high, out)
 
 

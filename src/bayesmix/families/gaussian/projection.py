@@ -13,6 +13,7 @@ from bayesmix.support.checks import InputError
 
 _LEAST_DIRECTIONS, _STEPS_TO_PLACE = 4, 25
 _FAR_FROM_NORMAL = 30.0  # an oddness that a normal column hardly ever reaches
+_LINEAR_REACH = 1000.0  # in standard deviations
 
 
 def leading_directions(standard: Array, units: Array, most: int) -> Array:
@@ -68,6 +69,15 @@ def fitted(standard: Array, units: Array, most: int) -> Array:
     return np.vstack([directions.T, loadings, np.full(len(units), max(left, 1e-6))])
 
 
+def _drawn_in(standard: Array) -> tuple[Array, Array]:
+    """Cells with their far tails on a log scale, and how much that shortens a step at each, as a log.
+
+    A wild cell reaches every direction, and its square would leave no digits for the other cells.
+    """
+    logs = np.log(np.fmax(np.abs(standard) / _LINEAR_REACH, 1.0))
+    return np.clip(standard, -_LINEAR_REACH, _LINEAR_REACH) * (1 + logs), logs
+
+
 class Projected(Coordinates):
     """A row is its scores times the loadings, plus noise across the directions that all clusters share."""
 
@@ -80,7 +90,7 @@ class Projected(Coordinates):
 
     def _completed(self, data: Dataset) -> Array:
         """A row with missing cells is placed along the directions by its other cells."""
-        standard = self.columns.points(data)
+        standard, _ = _drawn_in(self.columns.points(data))
         rows = np.flatnonzero(np.isnan(standard).any(axis=1))
         is_missing, filled = np.isnan(standard[rows]), np.nan_to_num(standard[rows])
         for _ in range(_STEPS_TO_PLACE):
@@ -99,7 +109,7 @@ class Projected(Coordinates):
         squares = np.sum((standard - standard @ self.directions.T @ self.loadings) ** 2, axis=1)
         across = np.maximum(np.sum(~data.missing[:, self.columns.used], axis=1) - self.d, 0)
         shared = np.log(self.lengths).sum() - (squares / self.noise + across * math.log(self.noise)) / 2
-        return self.columns.log_base_measure(data) + shared
+        return self.columns.log_base_measure(data) + shared - _drawn_in(self.columns.points(data))[1].sum(1)
 
     def in_data_units(self, points: Array) -> Array:
         return self.columns.in_data_units(points @ self.loadings)
