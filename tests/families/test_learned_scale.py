@@ -312,3 +312,27 @@ def test_a_wild_cell_costs_at_most_one_cluster(kind, method, wild):
     assert sorted(np.bincount(fit.labels)) == [1, 39, 40]
     assert len(set(fit.labels[1::2])) == 1
     assert np.isfinite(fit.log_predictive(rows[1:5])).all()
+
+
+@pytest.mark.parametrize("beside", [np.nan, 3e12])
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_a_wild_row_stays_alone_whatever_its_other_cells(kind, beside):
+    rows = two_groups()
+    rows[0, 1:], rows[3::7, 0] = (4e12, beside), np.nan
+    post = bm.sample(bm.Mixture(bm.Gaussian(kind)), rows, warmup=100, draws=100, seed=0)
+    assert (post.partitions[..., 1:] != post.partitions[..., :1]).all()
+    assert np.isfinite(post.draws["lp"]).all()
+    assert sorted(np.bincount(post.labels)) == [1, 39, 40]
+
+
+@pytest.mark.parametrize("method", ["blocked", "em"])
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_two_wild_cells_in_a_row_leave_the_covariance_positive(kind, method):
+    rows, model, init = two_groups(), bm.Mixture(bm.Gaussian(kind), bm.Finite(3)), np.arange(80) % 2
+    rows[0, 1:], init[0] = (4e12, 3e12), 2
+    if method == "em":
+        fit = bm.fit_em(model, rows, init=init, seed=0)
+    else:
+        fit = bm.sample(model, rows, method=method, chains=1, warmup=20, draws=20, init=init, seed=0)
+    assert np.count_nonzero(fit.labels == fit.labels[0]) == 1
+    assert np.isfinite(fit.log_predictive(rows[1:5])).all()

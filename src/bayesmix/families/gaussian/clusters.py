@@ -177,7 +177,8 @@ def _factorise(s: Clusters, first: int, second: int, other: float, rounded: floa
                 value -= factor[start + m] * factor[above + m]
             factor[start + j] = value / factor[above + j]
             factor[diagonal] -= factor[start + j] ** 2
-        pivot = max(factor[diagonal], 1e-14 * s.scale[diagonal])  # positive, but for rounding
+        squares = abs(s.products[diagonal, first] + other * s.products[diagonal, second])
+        pivot = max(factor[diagonal], 1e-14 * s.scale[diagonal] + 1e-15 * squares)  # anything less is noise
         factor[diagonal], log_determinant = math.sqrt(pivot), log_determinant + math.log(pivot)
     return log_determinant
 
@@ -303,7 +304,8 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
         if s.kind == KNOWN:
             growth = stretch * distance
         else:
-            growth += lanes.log(lanes.maximum(product + stretch * distance, 1e-300))
+            least = 1e-300 if s.kind == DIAG else 1e-30  # a wild row's leaving can cancel to nothing
+            growth += lanes.log(lanes.maximum(product + stretch * distance, least))
         lanes.store(out, at, _student(s, OFFSET, at, is_own) + _student(s, EXPONENT, at, is_own) * growth)
 
 

@@ -64,6 +64,7 @@ def _condition(s: Imputing, row: int, own: int, at: int, rounded: float) -> tupl
     capacity, precision, is_own = len(c.sizes), c.prior[PRECISION], lanes.unit(own - at)
     centres, innovations, pivots = vector(s.centres, d), vector(s.innovations, d), vector(s.pivots, d)
     matrix, n, pooled, place = vector(s.matrix, len(c.scale)), lanes.load(c.sizes, at) - is_own, c.scale[0], 0
+    has_others = lanes.above(n, lanes.splat(0.0))
     for a in range(d):
         i = order[a]
         held = lanes.load(c.sums, i * capacity + at) - is_own * c.rows[row, i]
@@ -71,10 +72,13 @@ def _condition(s: Imputing, row: int, own: int, at: int, rounded: float) -> tupl
         for b in range(0 if c.kind == FULL else a, a + 1):
             j = order[b]
             entry = max(i, j) * (max(i, j) + 1) // 2 + min(i, j) if c.kind == FULL else np.int64(i)
-            added = lanes.load(c.products, entry * capacity + at) - is_own * (c.rows[row, i] * c.rows[row, j])
+            products = has_others * lanes.load(c.products, entry * capacity + at)
+            added = products - is_own * has_others * (c.rows[row, i] * c.rows[row, j])
             added += precision * c.mean[i] * c.mean[j] - (precision + n) * centres[a] * centres[b]
             if len(c.roundings) and a == b:
-                added += (rounded - is_own) * c.roundings[row, i]
+                added += (rounded - is_own * has_others) * c.roundings[row, i]
+            if a == b:  # taking a wild row out leaves noise, which may be negative
+                added = lanes.maximum(added, lanes.maximum(1e-15 * products, lanes.splat(0.0)))
             matrix[place], pooled, place = c.scale[entry] + added, pooled + added, place + 1
     if c.kind == FULL:
         factorise(matrix, d)
