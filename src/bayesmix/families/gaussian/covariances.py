@@ -216,7 +216,8 @@ class Known(Diagonal):
     def mode(self, posterior: Array) -> Any:
         return (posterior[1] / posterior[0])[None, None], np.ones((1, 1, *posterior.shape[1:]))
 
-    likeliest = mode
+    def likeliest(self, sums: Array) -> Any:
+        return self.mode(sums)
 
     def draw(self, posterior: Array, rng: Generator) -> Any:
         means, variances = self.mode(posterior)

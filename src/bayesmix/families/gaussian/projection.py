@@ -40,7 +40,7 @@ def leading_directions(standard: Array, units: Array, most: int) -> Array:
     odd = np.argsort(-oddness)[
         : min(np.count_nonzero(oddness > _FAR_FROM_NORMAL), most - min(spikes, most // 2))
     ]
-    count = min(max(spikes + len(odd), _LEAST_DIRECTIONS), most, np.count_nonzero(values > 1e-9 * values[0]))
+    count = min(max(spikes + len(odd), _LEAST_DIRECTIONS), most, int(np.sum(values > 1e-9 * values[0])))
     chosen = np.c_[vectors[:, : max(count - len(odd), 0)], np.arange(d)[:, None] == odd]
     return linalg.orth(chosen, 1e-6) if len(odd) else chosen
 
