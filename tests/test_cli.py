@@ -77,7 +77,7 @@ def test_every_model_has_its_flags(run, flags, shown):
 
 def test_compare_and_run(run, tmp_path):
     assert run("compare counts.csv -k 2 3 4 --also mfm --seed 0 --out compared")[0] == 0
-    assert pd.read_csv("compared/table.csv").method.tolist() == ["EM"] * 3 + ["DP", "MFM", "Finite"]
+    assert pd.read_csv("compared/table.csv").method.tolist() == ["EM"] * 3 + ["MFM", "DP", "Finite"]
     (tmp_path / "study.toml").write_text(
         'seeds = 2\n[data]\ncounts = "counts.csv"\ngone = "gone.csv"\n[models.py]\nprior = "py"\n'
     )

@@ -21,13 +21,13 @@ def test_compare_chooses_k_and_scores_all_on_the_same_rows(corpus):
         bm.compare, corpus, priors=[bm.MixtureOfFinite()], topics=True, restarts=1, seed=0, **SHORT
     )
     table = result.table[result.table.chosen].set_index("method")
-    assert list(table.index) == ["EM", "DP", "MFM", "Finite", "pLSA", "LDA"]
+    assert list(table.index) == ["EM", "MFM", "DP", "Finite", "pLSA", "LDA"]
     assert result.k == table.k["Finite"] >= 6 < result.table.k.max()
     assert (table.ari[:4] > 0.95).all()
     assert table.completion["DP"] > table.completion["LDA"] > -np.log(1200)
     test = corpus.take(result.labels.held_out.to_numpy())
     known = test.values * (result.em.data.counts.sum(0) > 0)
-    em, dp = result.em.log_predictive(known), result.posterior.log_predictive(known)
+    em, dp = result.em.log_predictive(known), result.fits["DP"].log_predictive(known)
     assert table.loc["EM", ["held_out", "difference_se"]].tolist() == pytest.approx(
         [em.mean(), (em - dp).std(ddof=1) / 60**0.5]
     )

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import bayesmix as bm
-from bayesmix.fitting.defaults import design_effect
+from bayesmix.fitting.defaults.counts import design_effect
 from bayesmix.results.base import agreement
 
 RNG = np.random.default_rng(0)
@@ -16,13 +16,13 @@ def test_the_family_suits_the_data(documents, corpus):
         (documents, bm.Multinomial(1.0)),
         (corpus, bm.Multinomial(0.05)),
         (bursty, bm.OverdispersedMultinomial()),
-        (RNG.integers(2, size=(50, 6)), bm.Binomial(1)),
+        (RNG.integers(2, size=(50, 600)), bm.Binomial(1)),
         (bm.Dataset([1, 2], trials=[3, 4]), bm.Binomial()),
     ]
     assert [bm.default_model(data).family for data, _ in expected] == [family for _, family in expected]
-    assert [bm.default_model(RNG.normal(size=(50, width))).family.covariance for width in (2, 40)] == [
-        "full",
-        "diag",
+    assert [bm.default_model(RNG.normal(size=(50, width))).family.directions for width in (2, 40)] == [
+        None,
+        5,
     ]
 
 

@@ -13,6 +13,11 @@ import bayesmix as bm
 FOLDER = exact.ROOT / "tests/results/format_1"
 CALLS = runpy.run_path(str(FOLDER / "calls.py"))
 SAMPLERS, IN_WARMUP, FITS = (CALLS[name] for name in ("SAMPLERS", "IN_WARMUP", "FITS"))
+#: The same call now means another model. The saved one goes on by `extend`, as the changelog says.
+NEW_DEFAULTS = {
+    f"{kind}-{method}" for kind in ("full", "diag", "spherical") for method in ("map", "auto", "blocked")
+}
+NEW_DEFAULTS |= {"table", "csv", "many_rows"}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +47,9 @@ def test_a_run_opens_whole_and_saves_again(name, saved, tmp_path):
     assert result.summary()
 
 
-@pytest.mark.parametrize("name", [x for x in FITS if "overdispersed" not in x] + ["overdispersed-map"])
+@pytest.mark.parametrize(
+    "name", [x for x in FITS if "overdispersed" not in x and x not in NEW_DEFAULTS] + ["overdispersed-map"]
+)
 def test_a_fit_is_found_again(name, saved):
     """The other overdispersed fits are still on their way, and Newton's steps need not agree."""
     assert_answers(FITS[name](), saved[1]["answers"], rtol=1e-6, atol=1e-9)
@@ -51,7 +58,13 @@ def test_a_fit_is_found_again(name, saved):
 @pytest.mark.parametrize("name", SAMPLERS | IN_WARMUP)
 def test_a_checkpoint_resumes_and_extends_into_the_same_posterior(name, saved):
     path, record = saved
-    post = exact.quietly((SAMPLERS | IN_WARMUP)[name], checkpoint=path)
+    if name in NEW_DEFAULTS:
+        with pytest.raises(bm.InputError, match="extend"):
+            SAMPLERS[name](checkpoint=path)
+        post = bm.load(path)
+        exact.quietly(post.extend).save(path, overwrite=True)
+    else:
+        post = exact.quietly((SAMPLERS | IN_WARMUP)[name], checkpoint=path)
     assert (post.interrupted, post.draws["lp"].shape) == (False, (2, 60))
     for key, draws in post.draws.items() if name in SAMPLERS else ():
         before = np.array(record["answers"][key])

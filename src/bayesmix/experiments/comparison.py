@@ -209,7 +209,8 @@ def _priors_to_sample(own: Prior, further: Sequence[Prior]) -> list[Prior]:
     """The model's own comes first. A finite one is left out, since it is sampled at EM's choice of K."""
     first = DirichletProcess() if isinstance(own, Finite) else own
     has_process = any(type(prior) is DirichletProcess for prior in (first, *further))
-    return list(dict.fromkeys([first, *[DirichletProcess()] * (not has_process), *further]))
+    priors = [first, *[DirichletProcess()] * (not has_process), *further]
+    return list({repr(prior): prior for prior in priors}.values())
 
 
 def _entry(method: str, k: int | None, fit: Any, test: Any) -> dict[str, Any]:

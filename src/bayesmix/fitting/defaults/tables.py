@@ -65,8 +65,9 @@ def one_hot_groups(data: Dataset, places: list[int]) -> list[list[int]]:
 
 def gaussian_for(values: Array) -> Gaussian:
     """A covariance of d columns has about d² / 2 entries, so n rows support about √n / 2 columns."""
-    (n, width), most = values.shape, int(np.clip(math.sqrt(len(values)) / 2, 5, _MOST_DIRECTIONS))
-    is_dependent = width <= most and n > 2 * width and dependent_columns(values).any()
+    values = values[:, np.fmax.reduce(values) > np.fmin.reduce(values)]
+    width, most = values.shape[1], int(np.clip(math.sqrt(len(values)) / 2, 5, _MOST_DIRECTIONS))
+    is_dependent = width <= most and dependent_columns(values).any()
     return Gaussian(directions=min(most, width) if width > most or is_dependent else None)
 
 

@@ -6,7 +6,7 @@ to their posterior geometric mean given a pilot fit's statistics, and EM then ru
 
 import numpy as np
 
-from bayesmix.data.pilot import in_content_order
+from bayesmix.data.pilot import sample_by_key
 from bayesmix.inference.em.loop import Estimate
 from bayesmix.inference.em.restarts import Restarts
 from bayesmix.inference.shards import LocalRows
@@ -16,9 +16,11 @@ _ROWS, _ROUNDS, _STEPS, _DRAWS = 5000, 2, 15, 16
 
 
 def with_learned_values(model: Mixture, rows: LocalRows) -> Mixture:
-    """The result depends on neither the fit's seed nor the order of the rows."""
+    """The result depends not on the fit's seed, the columns' units or the order of the rows."""
     family, values, rng = model.family, model.family.starting_values(), np.random.default_rng(0)
-    pilot, best = LocalRows(in_content_order(rows.pilot, _ROWS)), None
+    points = family.seeding(rows.pilot).points
+    keys = points @ np.random.default_rng(0).normal(size=points.shape[1])
+    pilot, best = LocalRows(rows.pilot.take(sample_by_key(keys, _ROWS))), None
     for _ in range(_ROUNDS):
         runner = Restarts(model.replace(family=family.at(values)), pilot, False, False, _STEPS, 1e-6, False)
         best = runner.em.improve(Estimate(best.point), _STEPS, 1e-4) if best else runner.from_seed(rng, 0)
