@@ -4,11 +4,13 @@ ArviZ's groups come first. The group `bayesmix` holds named arrays, and everythi
 JSON in the array `json`. The root's attributes give the format version and a checksum.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib.metadata
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -149,7 +151,10 @@ def write(
     }
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups, "bayesmix": own})
     encoding = {name: {"_FillValue": None} for name in arrays}
-    with replacing(path, overwrite) as temporary:
+    # Beside a Dask client xarray would lock the buffer on the cluster, which can fail or wait for ever.
+    dask = sys.modules.get("dask")
+    locally = dask.config.set(scheduler="synchronous") if dask else contextlib.nullcontext()
+    with locally, replacing(path, overwrite) as temporary:
         # HDF5 can crash the process after a failed write, so it writes only to memory.
         temporary.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding={"/bayesmix": encoding}))
 
