@@ -27,9 +27,9 @@ def test_compare_chooses_k_and_scores_all_on_the_same_rows(corpus):
     assert table.completion["DP"] > table.completion["LDA"] > -np.log(1200)
     test = corpus.take(result.labels.held_out.to_numpy())
     known = test.values * (result.em.data.counts.sum(0) > 0)
-    em, dp = result.em.log_predictive(known), result.fits["DP"].log_predictive(known)
+    em, mfm = result.em.log_predictive(known), result.posterior.log_predictive(known)
     assert table.loc["EM", ["held_out", "difference_se"]].tolist() == pytest.approx(
-        [em.mean(), (em - dp).std(ddof=1) / 60**0.5]
+        [em.mean(), (em - mfm).std(ddof=1) / 60**0.5]
     )
     assert pd.crosstab(result.labels.DP, corpus.labels).max(axis=1).sum() > 295
 

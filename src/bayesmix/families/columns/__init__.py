@@ -157,7 +157,8 @@ class Columns(Family):
     def draw_hyperparameters(
         self, survey: Survey, sums: Array, values: dict[str, Any], rng: Generator
     ) -> dict[str, Any]:
-        drawn, parts = {}, self.at(values).formulas(survey).cut(sums)
+        drawn: dict[str, Any] = {}
+        parts = self.at(values).formulas(survey).cut(sums)
         for place, (_, family) in enumerate(self.families):
             own = family.draw_hyperparameters(
                 survey.keys[place], parts[place], self._own_values(values, place), rng

@@ -80,11 +80,16 @@ class CollapsedSampler:
         return Position.of(labels, hyperparameters, [], self.shares * math.sqrt(len(labels)) / 4, rng)
 
     def labels_after(
-        self, sweeps: int, labels: Array, rng: np.random.Generator, least_gain: float = -math.inf
+        self,
+        sweeps: int,
+        labels: Array,
+        rng: np.random.Generator,
+        least_gain: float = -math.inf,
+        values: dict[str, Any] | None = None,
     ) -> Array:
         """A short run for pilots and seeds, which ends early if a round gains under `least_gain` a row."""
         position = self.start(
-            labels, self.model.prior.starting_values() | self.model.family.starting_values(), rng
+            labels, values or self.model.prior.starting_values() | self.model.family.starting_values(), rng
         )
         chain, log_joint = id(rng), -math.inf  # seeds share a sampler among threads
         for _ in range(sweeps // _SWEEPS_A_ROUND):

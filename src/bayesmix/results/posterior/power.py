@@ -23,12 +23,14 @@ class PowerCheck(PartitionSummaries):
 
         A power of a half is worth half the rows. Words are left out, since their prior does not scale so.
         """
-        family, counts = self.model.family, {}
+        family = self.model.family
+        counts: dict[float, tuple[int, int]] = {}
         if self.n < _LEAST_ROWS or len(self.data) < self.n or isinstance(family, WordCounts):
             return None
         labels, rows, rng = self.labels, LocalRows(self.data), np.random.default_rng(0)
         if self.method != "collapsed" or self._substantial(labels) < 3:
             return None
+        values = self.run.chains[0].position.hyperparameters
         for power in family.power * 0.5 ** np.arange(4):
             model = self.model.replace(family=family.replace(power=power))
             if power * self.n < _LEAST_WORTH:
@@ -38,7 +40,7 @@ class PowerCheck(PartitionSummaries):
             except InputError:  # a Gaussian with missing cells takes no power
                 return None
             if counts:
-                labels = CollapsedSampler(model, rows).labels_after(_SWEEPS, labels, rng)
+                labels = CollapsedSampler(model, rows).labels_after(_SWEEPS, labels, rng, values=values)
             counts[power] = round(power * self.n), self._substantial(labels)
         table = pd.DataFrame.from_dict(counts, "index", columns=["worth in rows", "substantial clusters"])
         return table.rename_axis("power") if len(table) > 1 else None
