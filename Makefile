@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark battery
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/crp_demonstration.py
@@ -20,6 +20,9 @@ lint: $(VENV)/installed
 benchmark: $(VENV)/installed benchmarks/.peers
 	$(BIN)/python benchmarks/run.py $(JOBS)
 
+battery: $(VENV)/installed benchmarks/.peers
+	$(BIN)/python benchmarks/battery.py
+
 # uv does what pip would, in a fifth of the time.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -30,3 +33,4 @@ $(VENV)/installed: pyproject.toml
 benchmarks/.peers: | $(VENV)/installed
 	$(BIN)/uv venv --quiet --python $(BIN)/python $@
 	$(BIN)/uv pip install --quiet --python $@ tweetopic enstop tomotopy
+	$(BIN)/uv pip install --quiet --python $(BIN)/python stepmix

@@ -28,7 +28,7 @@ class Posterior(ClusterCounts, ParameterSummaries, Predictions, PowerCheck):
                 f"The truncation binds: {truncation} is too small for a posterior that reaches K = "
                 f"{most}. Raise it."
             )
-        return notes + self._power_notes()
+        return notes + self._power_notes
 
     def _substantial_fact(self) -> dict[str, str]:
         """The DP and the Pitman-Yor process always add a few tiny clusters."""
@@ -57,8 +57,7 @@ class Posterior(ClusterCounts, ParameterSummaries, Predictions, PowerCheck):
         tables = {"Posterior of K": pd.concat([counts, self.cluster_count_error()], axis=1)}
         if isinstance(self.model.prior, MixtureOfFinite):
             tables["Posterior of components"] = self.component_count().loc[lambda p: p >= 5e-4].to_frame()
-        if self._power_notes():
-            tables["K against the power, from short runs"] = self._count_against_power
+        tables |= self._power_tables
         tables["Diagnostics"] = self.diagnostics.rename_axis("quantity")
         tables |= self._cluster_tables(clusters)
         return Summary(f"Posterior by {self._engine.title}", facts, self.notes, tables)
