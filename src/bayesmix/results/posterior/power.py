@@ -38,7 +38,7 @@ class PowerCheck(PartitionSummaries):
         if count < 2 or (fewer := self._count_after_short_run(n, self.model.family.power)) >= count:
             return []
         return [
-            f"K grows with the rows: a short run on {n:,} of them keeps {fewer} of the {count} large clusters. "
+            f"K grows with the rows: a short run on {n:,} keeps {fewer} of the {count} large clusters. "
             "Either the others only patch the family's fit, or it takes many rows to tell them apart. "
             "power_curve(data, model=model) gives K's posterior under a weaker likelihood."
         ]
