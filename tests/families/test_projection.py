@@ -95,7 +95,8 @@ def test_summaries_are_in_the_original_columns(kind):
     assert np.abs((table["mean"] - truth[::2].mean(axis=0)) / sds).max() < 0.5
     assert table["sd"].to_numpy()[:12] / sds[:12] == pytest.approx(1, abs=0.35)
     copies = np.concatenate([each.dense()[::2, :12] for each in post.replicate(5)])
-    assert np.nanstd(copies, axis=0) / sds[:12] == pytest.approx(1, abs=0.35)
+    error = (2 * len(copies)) ** -0.5
+    assert np.nanstd(copies, axis=0) / table["sd"].to_numpy()[:12] == pytest.approx(1, abs=4 * error)
     errors = ((post.impute().to_numpy() - truth) / sds)[np.isnan(rows)]
     assert np.sqrt(np.mean(errors**2)) < 1.4
     assert bm.plots.overview(post).axes

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import re
+import warnings
 import zipfile
 from typing import Any
 
@@ -155,7 +156,7 @@ def _reader(text: str, dialect: Dialect, skipped: int, width: int) -> Any:
 
     def read(as_text: set[int], decimal: str) -> pd.DataFrame:
         try:
-            cells = pd.read_csv(
+            cells = _read_csv(
                 io.BytesIO(content),
                 header=None,
                 names=range(width),
@@ -246,3 +247,9 @@ def _sheet_rows(content: bytes, sheet: str | None) -> dict[int, list[Any]]:
 
 def _is_filled(cell: Any) -> bool:
     return cell is not None and not (isinstance(cell, str) and not cell.strip())
+
+
+def _read_csv(*arguments: Any, **options: Any) -> pd.DataFrame:
+    with warnings.catch_warnings():  # older versions of pandas need the argument that newer ones deprecate
+        warnings.filterwarnings("ignore", "The 'float_precision' argument")
+        return pd.read_csv(*arguments, **options)

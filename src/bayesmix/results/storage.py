@@ -156,7 +156,8 @@ def write(
     locally = dask.config.set(scheduler="synchronous") if dask else contextlib.nullcontext()
     with locally, replacing(path, overwrite) as temporary:
         # HDF5 can crash the process after a failed write, so it writes only to memory.
-        temporary.write_bytes(tree.to_netcdf(engine="h5netcdf", encoding={"/bayesmix": encoding}))
+        # The copy frees the buffer, which Python cannot collect safely from a failed write's traceback.
+        temporary.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf", encoding={"/bayesmix": encoding})))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
