@@ -179,11 +179,6 @@ class Predictor:
         logs = self._source[1].table(components) * (1.0 if may_be_new else self.model.family.power)
         return components, logs + log_weights[0 if self.is_new else draw.labels]
 
-    def drawn_shares(self, draw: Draw, rng: Generator) -> tuple[Any, Array]:
-        """Drawn components, and each row's chances of the draw's clusters under them."""
-        components, joints = self.joints(draw, False, rng)
-        return components, np.exp(joints - log_sum_rows(joints)[:, None])
-
 
 class PlugInPredictor(Predictor):
     """For a family whose clusters share parameters, which are drawn and not integrated out."""
@@ -194,4 +189,6 @@ class PlugInPredictor(Predictor):
     def _add_chances(self, draws: list[Draw], summary: Array, total: Array, rng: Generator) -> None:
         for draw in draws:
             owners = matching(draw.labels, summary)
-            total += self.drawn_shares(draw, rng)[1][:, : len(owners)] @ np.eye(total.shape[1])[owners]
+            _, joints = self.joints(draw, False, rng)
+            shares = np.exp(joints - log_sum_rows(joints)[:, None])
+            total += shares[:, : len(owners)] @ np.eye(total.shape[1])[owners]

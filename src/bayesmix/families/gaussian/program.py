@@ -77,35 +77,23 @@ def arguments_in(reading: Any) -> Any:
     if not means:
         return None
     mean = means.read("loc").reshape(k, width)[0]
+
+    def conjugate(covariance: str, precision: float, dof: float, scale: Any) -> dict[str, Any]:
+        prior = {"mean": mean, "mean_precision": reading.rounded(precision), "dof": dof, "scale": scale}
+        return {"covariance": covariance, **prior}
+
     if rows.kind == "MultivariateNormal":
         for covariance, count in (("full", k), ("tied", 1)):
             if wishart := reading.claim("covariances", "InverseWishart", (count, width, width)):
-                precision = reading.rounded(
-                    wishart.value.flat[0] / means.read("covariance_matrix", 1).flat[0]
-                )
-                dof, scale = wishart.read("concentration", 1).flat[0], wishart.read("scale_matrix")[0]
-                return {
-                    "covariance": covariance,
-                    "mean": mean,
-                    "mean_precision": precision,
-                    "dof": dof,
-                    "scale": scale,
-                }
+                precision = wishart.value.flat[0] / means.read("covariance_matrix", 1).flat[0]
+                dof = wishart.read("concentration", 1).flat[0]
+                return conjugate(covariance, precision, dof, wishart.read("scale_matrix")[0])
         return None
     mean_variance = means.read("scale").flat[0] ** 2
     for covariance, shape in (("diag", (k, width)), ("spherical", (k, 1))):
         if gamma := reading.claim("variances", "InverseGamma", shape):
-            precision = reading.rounded(gamma.value.flat[0] / mean_variance)
-            dof, scale = (
-                2 * gamma.read("concentration").flat[0],
-                2 * gamma.read("rate").reshape(shape)[0].squeeze(),
-            )
-            return {
-                "covariance": covariance,
-                "mean": mean,
-                "mean_precision": precision,
-                "dof": dof,
-                "scale": scale,
-            }
+            dof = 2 * gamma.read("concentration").flat[0]
+            scale = 2 * gamma.read("rate").reshape(shape)[0].squeeze()
+            return conjugate(covariance, gamma.value.flat[0] / mean_variance, dof, scale)
     sd = np.resize(rows.read("scale"), width)
     return {"mean": mean, "mean_precision": reading.rounded(sd[0] ** 2 / mean_variance), "sd": sd}
