@@ -1,6 +1,7 @@
 """The general sampler against exact answers, and on simulated groups."""
 
 import functools
+import itertools
 
 import exact
 import example_programs
@@ -11,12 +12,14 @@ from scipy import special, stats
 
 import bayesmix as bm
 from bayesmix.inference.chains import run
+from bayesmix.inference.general import seating
 from bayesmix.inference.general.jumps import Jump
 from bayesmix.inference.general.sampler import GeneralSampler
 from bayesmix.inference.general.state import State
 from bayesmix.inference.general.sweep import Sweeper
 from bayesmix.inference.shards import LocalRows
 from bayesmix.results.base import agreement
+from bayesmix.support.compiler.jit import entry_point
 
 FOUR = np.array([-1.1, -0.7, 0.4, 1.6])
 
@@ -86,6 +89,31 @@ def test_each_kind_of_jump_matches_enumeration_without_any_seating(monkeypatch, 
     monkeypatch.setattr(Sweeper, "_jump", jump)
     drawn = partitions_drawn(student().replace(prior=prior), 2400)
     exact.assert_frequencies(drawn, exact.posterior(4, student_evidence, law), 0.05)
+
+
+@entry_point
+def reshare_many(pool, law, labels, drawn, rng):
+    for draw in range(len(drawn)):
+        seating.reshare_pairs(pool, law, labels, rng)
+        for label in labels:
+            drawn[draw] = 3 * drawn[draw] + label
+
+
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [(bm.PitmanYor(0.5, 0.6), exact.pitman_yor(0.5, 0.6)), (bm.Finite(4, 2.0), exact.finite(4, 2.0))],
+)
+def test_resharing_alone_matches_enumeration(prior, law):
+    rng, pool, drawn = np.random.default_rng(0), seating.Pool.of(5, 8), np.zeros(100_000, int)
+    pool.masses[:], pool.sizes[:3] = rng.random((5, 8)), (3, 1, 1)
+    reshare_many(pool, prior.law(5, 8, None), np.array([0, 0, 0, 1, 2]), drawn, rng)
+    logs = [
+        law(np.bincount(labels)) + np.log(pool.masses[range(5), labels]).sum()
+        if len(set(labels)) == 3
+        else -np.inf
+        for labels in itertools.product(range(3), repeat=5)
+    ]
+    exact.assert_frequencies(drawn[None], special.softmax(logs))
 
 
 def test_the_predictive_density_matches_enumeration():

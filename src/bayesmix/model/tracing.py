@@ -23,6 +23,8 @@ from bayesmix.support.checks import InputError
 MIXTURES = (distributions.MixtureGeneral, distributions.MixtureSameFamily)
 _WRAPPERS = (distributions.Independent, distributions.ExpandedDistribution, distributions.MaskedDistribution)
 NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+#: XLA's options for a function that runs too seldom to repay its optimisations.
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
 _TRACING = threading.RLock()
 
 Values = dict[str, Array]
@@ -182,24 +184,12 @@ def _placeholder(shape: tuple[int, ...], is_discrete: bool, kind: str) -> Array:
     return np.zeros(shape, np.int64) if is_discrete else np.full(shape, 0.5)
 
 
-@functools.cache
-def compiler_options(is_hot: bool) -> dict[str, Any]:
-    """Those that this XLA knows. Its older code generator for the CPU compiles sooner."""
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
-    options |= {} if is_hot else {"xla_backend_optimization_level": 0}
-    try:
-        jax.jit(jnp.negative).lower(0).compile(options)
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
-
-
 def _compile(function: Callable[[Values], Any], values: Values) -> Callable[[Values], Any]:
     """With the data as an argument, since XLA is slow to fold large constants."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(values)
     run = jax.jit(
         lambda constants, flat: jax.core.eval_jaxpr(traced.jaxpr, constants, *flat),
-        compiler_options=compiler_options(False),
+        compiler_options=UNOPTIMISED,
     )
     return lambda values: jax.tree.unflatten(
         jax.tree.structure(shapes), run(traced.consts, jax.tree.leaves(values))

@@ -19,6 +19,11 @@ from bayesmix.support.compiler.jit import compiled, entry_point, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
 _EXCHANGE_EVERY = 4  # scans
+_CUT_OFF = 1e-250  # masses that add up to less may have been raised to their floor
+#: A pair of clusters takes this many steps in the logit of its share, with sizes between these two.
+_SHARE_STEPS, _LEAST_STEP, _MOST_STEP = 3, 0.3, 3.0
+_PAIRS_A_CLUSTER = 2
+_MOST_LOGIT = 40.0  # so that a product of eight rows' masses cannot underflow
 
 
 class Pool(NamedTuple):
@@ -32,11 +37,14 @@ class Pool(NamedTuple):
     scores: Array
     sums: Array  # components x components: each cluster's log-likelihood under each one's parameters
     places: Array
+    rows: Array  # of a pair of clusters; this and the next have a place for every row
+    leanings: Array  # the first one's part of each of those rows' two masses
 
     @classmethod
     def of(cls, n: int, count: int) -> Pool:
         tables, (sizes, places) = np.empty((2, n, count)), np.zeros((2, count), int)
-        return cls(*tables, sizes, *np.zeros((3, count)), np.zeros((count, count + 1)), places)  # type: ignore[call-arg]
+        sums, by_row = np.zeros((count, count + 1)), (np.zeros(n + 1, np.uint32), np.zeros(n + WIDTH))
+        return cls(*tables, sizes, *np.zeros((3, count)), sums, places, *by_row)  # type: ignore[call-arg]
 
 
 @compiled
@@ -78,7 +86,7 @@ def _draw_by_masses(masses: Array, weights: Array, scores: Array, uniform: float
         total = lanes.last(sums)
     for low in range(0, len(scores), WIDTH):
         chosen += lanes.count_at_most(lanes.load(scores, low), uniform * total)
-    return chosen if total > 1e-250 and chosen < len(scores) else -1
+    return chosen if total > _CUT_OFF and chosen < len(scores) else -1
 
 
 @compiled
@@ -126,6 +134,71 @@ def _exchange(pool: Pool, labels: Array, power: float, rng: Generator) -> None:
         pool.sums[slot, -1] = 0.0
 
 
+@compiled
+def _log_share_density(leanings: Array, count: int, offset: float, logit: float) -> float:
+    """With the labels summed out. Leanings of a half pad the vectors, and add a constant."""
+    share, rest, logs = 1 / (1 + math.exp(-logit)), 1 / (1 + math.exp(logit)), lanes.splat(0.0)
+    for start in range(0, count, 8 * WIDTH):  # one logarithm serves eight rows
+        product = lanes.splat(1.0)
+        for low in range(start, min(start + 8 * WIDTH, count), WIDTH):
+            leaning = lanes.load(leanings, low)
+            product *= share * leaning + rest * (1.0 - leaning)
+        logs += lanes.log(product)
+    return lanes.total(logs) + offset * math.log(share * rest)
+
+
+@compiled
+def _reshare(pool: Pool, law: Law, labels: Array, first: int, second: int, rng: Generator) -> None:
+    """Move the first cluster's share of two clusters' rows, and then draw those rows' labels.
+
+    A scan changes the sizes of clusters that overlap only by the square root of their rows.
+    """
+    rows, leanings, sizes, count = pool.rows, pool.leanings, pool.sizes, 0
+    for row in range(len(labels)):
+        rows[np.uint64(count)] = row
+        count += (labels[row] == first) | (labels[row] == second)
+    for place in range(np.uint64(count)):
+        own, other = pool.masses[rows[place], np.uint64(first)], pool.masses[rows[place], np.uint64(second)]
+        if own + other < _CUT_OFF:
+            return
+        leanings[place] = own / (own + other)
+    lanes.store(leanings, count, lanes.splat(0.5))
+    start = logit = math.log(
+        rng.standard_gamma(sizes[first] + law.offset) / rng.standard_gamma(sizes[second] + law.offset)
+    )
+    if not abs(logit) < _MOST_LOGIT:
+        return
+    density = _log_share_density(leanings, count, law.offset, logit)
+    for _ in range(_SHARE_STEPS):
+        moved = logit + rng.standard_normal() * _LEAST_STEP * (_MOST_STEP / _LEAST_STEP) ** rng.random()
+        there = _log_share_density(leanings, count, law.offset, moved)
+        if abs(moved) < _MOST_LOGIT and there + rng.standard_exponential() > density:
+            logit, density = moved, there
+    if logit == start:
+        return
+    odds, size = math.exp(logit), 0
+    for place in range(np.uint64(count)):
+        mass = odds * leanings[place]
+        leanings[place] = rng.random() * (mass + 1 - leanings[place]) < mass
+        size += int(leanings[place])
+    if 0 < size < count:
+        sizes[first], sizes[second] = size, count - size
+        for place in range(np.uint64(count)):
+            labels[rows[place]] = first if leanings[place] else second
+
+
+@compiled
+def reshare_pairs(pool: Pool, law: Law, labels: Array, rng: Generator) -> None:
+    clusters = 0
+    for slot, size in enumerate(pool.sizes):
+        pool.places[clusters] = slot
+        clusters += size > 0
+    for _ in range(_PAIRS_A_CLUSTER * (clusters - 1)):
+        first = int(rng.random() * clusters)
+        second = (first + 1 + int(rng.random() * (clusters - 1))) % clusters
+        _reshare(pool, law, labels, pool.places[first], pool.places[second], rng)
+
+
 @entry_point
 def seat(pool: Pool, law: Law, labels: Array, power: float, scans: int, rng: Generator) -> tuple[int, int]:
     """Scan the rows, and number the clusters in order of appearance, with their old slots in `places`.
@@ -145,6 +218,7 @@ def seat(pool: Pool, law: Law, labels: Array, power: float, scans: int, rng: Gen
         update_alpha(law, len(labels), clusters, rng)
         if scan % _EXCHANGE_EVERY == 0:
             _exchange(pool, labels, power, rng)
+            reshare_pairs(pool, law, labels, rng)
     clusters = 0
     for row in range(len(labels)):
         slot = labels[row]

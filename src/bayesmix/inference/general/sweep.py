@@ -17,7 +17,8 @@ from bayesmix.priors.base import Prior
 from bayesmix.support.arrays import Array
 from bayesmix.support.curvature import MOST_DENSE, langevin
 
-_SEATED_A_SWEEP, _MOST_SCANS = 3200, 40  # on few rows, further scans cost little beside the table
+#: A scan costs about a twentieth of the rest of a sweep, and on few rows even less.
+_SEATED_A_SWEEP, _LEAST_SCANS, _MOST_SCANS = 3200, 8, 40
 _LANGEVIN_ACCEPTANCE, _LEAPFROG_ACCEPTANCE = 0.65, 0.8
 _EAGER_SWEEPS = 100  # of warm-up, in which jumps are tried more often
 _MANY_ROWS = 10_000  # from which spare components cost more than they give
@@ -125,7 +126,7 @@ class Sweeper:
             self._pool = Pool.of(target.n, count)
         points = np.concatenate([state.points, self._spares(count - len(state.points))])
         target.table(points, self._pool.table)
-        scans = min(max(_SEATED_A_SWEEP // target.n, 2), _MOST_SCANS)
+        scans = min(max(_SEATED_A_SWEEP // target.n, _LEAST_SCANS), _MOST_SCANS)
         k, changes = seat(self._pool, state.law, state.labels, target.power, scans, self.rng)
         target.work += scans * target.n * (10 + count / 2)
         state.points, state.slots = points[self._pool.places[:k]], np.zeros(k, int)

@@ -214,7 +214,7 @@ class Densities:
                 name = site["name"]
                 drawn = jnp.zeros(running.free_shape(site))
                 if name not in structure.improper:
-                    drawn = running.drawn_free(site, jax.random.fold_in(jax.random.key(seed), len(free)))
+                    drawn = running.drawn_free(site, running.key_of(seed, len(free)))
                 free[name] = (
                     jnp.where(jnp.isnan(given[name]), drawn, given[name]) if name in common else drawn
                 )
@@ -249,9 +249,7 @@ class Densities:
                 if site["is_observed"]:
                     own = jnp.shape(site["value"])
                     fn = fn.expand(jnp.broadcast_shapes(fn.batch_shape, own[: len(own) - fn.event_dim]))
-                site["value"] = fn.sample(
-                    jax.random.fold_in(jax.random.key(seed), names.index(site["name"])), shape
-                )
+                site["value"] = fn.sample(running.key_of(seed, names.index(site["name"])), shape)
                 return None
 
             trace = running.run(functools.partial(call.run, self.function, cells), choose)

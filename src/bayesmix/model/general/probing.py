@@ -80,8 +80,7 @@ class Probe:
 
             def choose(site: dict[str, Any]) -> None:
                 if (name := site["name"]) in names and self.latent[name].is_proper:
-                    key = jax.random.fold_in(jax.random.key(seed), names.index(name))
-                    drawn = running.drawn_free(site, key)
+                    drawn = running.drawn_free(site, running.key_of(seed, names.index(name)))
                     parts[name] = jnp.where(jnp.isfinite(drawn), drawn, parts[name])
                 running.set_free(site, parts[name])
 

@@ -15,8 +15,8 @@ from bayesmix.model.general.supports import support_of
 from bayesmix.model.tracing import (
     MIXTURES,
     NEEDS_VALUES,
+    UNOPTIMISED,
     Mismatch,
-    compiler_options,
     kind_of,
     tracing,
     unwrapped,
@@ -46,7 +46,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], is_hot: bool = True) -> None:
         """A function that is not hot runs too seldom to repay the compiler's optimisations."""
-        self.function, self.options = function, compiler_options(is_hot)
+        self.function, self.options = function, {} if is_hot else UNOPTIMISED
         self._known: dict[Any, Any] = {}
 
     def __call__(self, *arguments: Array) -> Any:
@@ -166,6 +166,11 @@ def run(program: Callable[[], Any], choose: Choose) -> Trace:
     with handlers.trace() as trace, _Setting(choose):
         program()
     return {name: site for name, site in trace.items() if site["type"] in ("sample", "deterministic")}
+
+
+def key_of(seed: Array, stream: int) -> Array:
+    """With JAX's default generator, a Gamma or Dirichlet draw takes several times as long to compile."""
+    return jax.random.fold_in(jax.random.key(seed, impl="philox4x32"), stream)
 
 
 def drawn_free(site: dict[str, Any], key: Array) -> Array:
