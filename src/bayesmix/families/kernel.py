@@ -155,8 +155,8 @@ def merge_gain(
 
 
 @operation
-def merge_cost(state: Any, count: int) -> float:
-    """Operations that `merge_gain` takes for this many rows, if they are too many to overlook."""
+def merge_cost(state: Any, cut: int, count: int, row_cost: float) -> float:
+    """Operations that `merge_gain` takes for parts of `cut` and `count - cut` rows, if they matter."""
     return 0.0
 
 

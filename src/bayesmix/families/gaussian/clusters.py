@@ -28,6 +28,7 @@ FULL, DIAG, SPHERICAL, KNOWN = range(4)
 # The rows of `student`, for a row that joins a slot. The next three are for one that is in it.
 OFFSET, STRETCH, EXPONENT, LEAVING = range(4)
 PRECISION, LOG_DETERMINANT = range(2)
+_SMALL_DRAFT, _DRAFT_STRIDE = 64, 8  # rows
 
 
 class Learning(NamedTuple):
@@ -138,6 +139,14 @@ def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
             place += np.uint64(1)
         if len(s.roundings):
             s.products[place - np.uint64(1), at] += keep * sign * s.power * s.roundings[row, i]
+
+
+@operations.draft_add.register(Clusters)
+def _draft_add(s: Clusters, row: int, slot: int) -> None:
+    """One more row hardly changes a large draft, so it is factorised only now and then."""
+    was_stale = s.is_stale[slot]
+    operations.move(s, row, slot, np.int64(1))
+    s.is_stale[slot] = was_stale or s.sizes[slot] < _SMALL_DRAFT or s.sizes[slot] % _DRAFT_STRIDE == 0
 
 
 @operations.clear.register(Clusters)

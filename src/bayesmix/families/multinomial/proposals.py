@@ -91,6 +91,11 @@ def _merge_gain(
     return predictive(s, s.group, 0, second, np.int64(first == second)) - _group_evidence(s)
 
 
+@kernel.merge_cost.register(Clusters)
+def _merge_cost(s: Clusters, cut: int, count: int, row_cost: float) -> float:
+    return row_cost * (cut // 2)
+
+
 @kernel.weigh.register(Clusters)
 def _weigh(s: Clusters, rows: Array, slot: int, empty: int, is_proposed: bool, rng: Generator) -> float:
     _gather(s, rows)

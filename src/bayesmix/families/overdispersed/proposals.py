@@ -155,9 +155,10 @@ def _merge_gain(
 
 
 @kernel.merge_cost.register(Clusters)
-def _merge_cost(s: Clusters, count: int) -> float:
+def _merge_cost(s: Clusters, cut: int, count: int, row_cost: float) -> float:
     entries = count * len(s.rows.words) / len(s.rows.bounds)
-    return 300.0 * s.width + 3 * (entries + len(s.pool.tally)) + 50 * min(entries, len(s.pool.tally))
+    fitting = 300.0 * s.width + 3 * (entries + len(s.pool.tally)) + 50 * min(entries, len(s.pool.tally))
+    return fitting + row_cost * (cut // 2)
 
 
 @kernel.settle.register(Clusters)

@@ -22,7 +22,7 @@ _TRIAL_SWEEPS, _LEAST_DRAWS = 30, 50
 _BATCH_WORK = 3e8
 #: Draws that fail the verdict renew the library, and become warm-up, until this share of the budget is spent.
 _ADAPTING_SHARE = 0.5
-#: So the first draws under a library take one part in this many of what is left.
+#: So the first draws, and the first under a new library, take one part in this many of what is left.
 _FIRST_TURNS = 7
 #: With more than this spent before its library is made, the first draws end too late for a renewal.
 _LEADING_SHARE = 0.3
@@ -160,8 +160,8 @@ class Run:
         sweeps_before, spent_before = self.renewed_at
         rate = max((spent - spent_before) / max(self.chains[0].sweeps - sweeps_before, 1), 1.0)
         if self.windows:
-            is_cheap = self.library is None and self.budget / rate > _CHEAP_SWEEPS
-            self._end_window(sampler, may_wait=is_cheap and not self._is_stated)
+            is_hopeful = sampler.seldom_needs_jumps or self.budget / rate > _CHEAP_SWEEPS
+            self._end_window(sampler, may_wait=is_hopeful and self.library is None and not self._is_stated)
         elif self._is_on_trial:
             self.warmup = int(np.clip(self.budget / rate / 4, 2 * _TRIAL_SWEEPS, WARMUP))
             self._plan_windows()
@@ -232,7 +232,7 @@ class Run:
         is_early, served = spent < _ADAPTING_SHARE, self.draws - self.library_from
         may_adapt = is_early and self.can_jump and not self.is_warmup_stated
         if self.draws == 0:
-            first = affordable // _FIRST_TURNS if may_adapt and self._needs_jumps else affordable
+            first = affordable // _FIRST_TURNS if len(self.chains) > 1 else affordable
             self.draws = int(np.clip(first, _LEAST_DRAWS, DRAWS))
             return
         if (

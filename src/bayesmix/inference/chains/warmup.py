@@ -28,6 +28,7 @@ class Jumping(Protocol):
     """A sampler that can use a library."""
 
     can_jump: bool
+    seldom_needs_jumps: bool
 
     def advance(
         self, chain: int, position: Position, warmup: int, kept: Array, library: Library | None, done: int

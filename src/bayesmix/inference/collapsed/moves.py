@@ -174,7 +174,7 @@ def split_or_merge(
             if p.flags[row] == moving:
                 reassign(state, p, law, np.int64(row), target)
             p.links[row], p.heads[p.labels[row]] = p.heads[p.labels[row]], row
-    return row_cost * (drafted + cut // 2 + count // 16 + 2) + kernel.merge_cost(state, count)
+    return row_cost * (drafted + count // 16 + 2) + kernel.merge_cost(state, cut, count, row_cost)
 
 
 @compiled

@@ -28,6 +28,8 @@ from bayesmix.support.arrays import Array
 SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
 #: Past this many rows the moves' scattered reads miss the cache, so their shares shrink.
 _CACHED_ROWS = 4000
+#: From this many dense rows, a scan melts copies so slowly that splits and merges get as much as it does.
+_ROWS_FOR_COPIES = 8000
 _SWEEPS_A_ROUND = 4
 #: Splits with explicit parameters cost as much as jumps do, and make way for them.
 _EXPLICIT_SHARES_BESIDE_JUMPS = 0.25
@@ -50,6 +52,10 @@ class CollapsedSampler:
         self.alike = affinity(kernel.words if any(shares) else None, n)
         has_neighbours = len(self.alike.neighbours.items) > 0
         self.shares = np.array([shares[0], shares[1] * has_neighbours]) / math.sqrt(max(n / _CACHED_ROWS, 1))
+        # Dense rows leave many labels in doubt. Jumps fail there, and chains differ by copies of a cluster.
+        self.seldom_needs_jumps = family.is_conjugate and kernel.words is None
+        if shares[0] and self.seldom_needs_jumps:
+            self.shares[0] = max(self.shares[0], min(n / _ROWS_FOR_COPIES, 1))
         self.order = (np.arange(n) if kernel.order is None else kernel.order).astype(np.int32)[
             : n if scan else 0
         ]
