@@ -2,6 +2,9 @@ import gc
 import os
 from pathlib import Path
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core, and BLAS reads this when it is loaded
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import jax
 import matplotlib
 import pytest

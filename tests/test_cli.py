@@ -63,7 +63,7 @@ def test_fit_then_predict_and_report(run, tmp_path):
             "alpha=Gamma(concentration=2, rate=1), discount=0.4",
         ),
         ("--prior MixtureOfFinite(Binomial(10,0.3)) --draws 20", "k_prior=Binomial(total_count=10"),
-        ("--trials 20 -k 2", "Binomial(trials=20"),
+        ("--trials 20 -k 2 --warmup 20 --draws 20", "Binomial(trials=20"),
         ("--family Gaussian('diag') --draws 20", "covariance='diag'"),
         ("--method vi --restarts 1", "ELBO"),
         ("--method plsa -k 2", "pLSA"),

@@ -103,13 +103,19 @@ def test_cross_validation_knows_every_level_of_a_pandas_category(table):
     assert np.isfinite(cross_val_score(estimator, frame, cv=KFold(2), error_score="raise")).all()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_experiments_score_a_level_that_only_held_out_rows_have(family, table):
+@pytest.mark.parametrize(
+    ("family", "columns"),
+    [
+        *(each for each in FAMILIES.items() if each[0] != MIXED),
+        ("Columns({('tea', 'town'): Categorical(), 'visits': Poisson()})", ["tea", "town", "visits"]),
+    ],
+)
+def test_experiments_score_a_level_that_only_held_out_rows_have(family, columns, table):
     frame, model = table.copy(), bm.Mixture(parse_family(family))
     for rng in (np.random.default_rng(0), np.random.default_rng([0, 1])):  # compare's split, and a study's
         row = scoring.held_out_rows(100, 0.2, rng).argmax()
         frame.loc[row, "town"] = f"town {row}"
-    frame = frame[FAMILIES[family]]
+    frame = frame[columns]
     result = bm.compare(frame, model, k=[1, 2], restarts=1, seed=0, **SHORT)
     assert np.isfinite(result.table.held_out).all()
     assert result.table.query("method == 'EM' and chosen").adjusted_bic.item() == result.em.adjusted_bic

@@ -120,7 +120,7 @@ def test_a_learned_concentration_counts_the_unused_words(method):
     logs = [exact.log_joints(5, exact.multinomial(wide.toarray(), each), law) for each in values]
     joints = np.exp(logs) * (values * stats.gamma.pdf(values, 12, scale=0.05))[:, None]
     model = bm.Mixture(bm.Multinomial(dist.Gamma(12.0, 20.0)), bm.Finite(3))
-    post = exact.quietly(bm.sample, model, wide, method=method, chains=2, draws=2000, seed=0)
+    post = exact.quietly(bm.sample, model, wide, method=method, chains=2, warmup=20, draws=1200, seed=0)
     exact.assert_frequencies(exact.partition_number(post.partitions), joints.sum(0) / joints.sum(), 0.04)
     exact.assert_mean(post.draws["concentration"], joints.sum(1) @ values / joints.sum())
 

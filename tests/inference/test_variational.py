@@ -254,7 +254,8 @@ def test_learned_alpha_follows_the_clusters():
 def test_a_saved_fit_predicts_imputes_and_reports_alike(tmp_path):
     points, labels = blobs(120, [[0, 0], [8, 8]])
     table = pd.DataFrame(points, columns=["x", "y"]).assign(kind=np.array(["a", "b"])[labels])
-    fit = bm.fit_vi(bm.default_model(table), table, seed=0)
+    family = bm.Columns({("x", "y"): bm.Gaussian(scale=4.0), "kind": bm.Categorical()})
+    fit = bm.fit_vi(bm.Mixture(family), table, seed=0)
     fit.save(tmp_path / "fit.nc")
     loaded, new = bm.load(tmp_path / "fit.nc"), table.mask(np.eye(120, 3, dtype=bool))
     assert (type(loaded), loaded.elbo, str(loaded.summary())) == (bm.VIFit, fit.elbo, str(fit.summary()))

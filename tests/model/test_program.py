@@ -227,14 +227,17 @@ def test_large_sparse_data_is_not_made_dense_and_size_still_counts():
 )
 def test_programs_run_under_numpyro(family, prior, data):
     program = bm.Mixture(family, prior).to_numpyro()
-    rows = Predictive(program, num_samples=3)(jax.random.key(0), data, observed=False)["rows"]
+    mcmc = MCMC(NUTS(program, max_tree_depth=4), num_warmup=20, num_samples=10, progress_bar=False)
+
+    @jax.jit  # or else each operation is compiled by itself
+    def run(key):
+        mcmc.run(key, data)
+        return Predictive(program, num_samples=3)(key, data, observed=False)["rows"], mcmc.get_samples()
+
+    rows, samples = run(jax.random.key(0))
     assert rows.shape == (3, *data.shape)
     assert not np.allclose(rows[0], data)
-    mcmc = MCMC(NUTS(program, max_tree_depth=4), num_warmup=20, num_samples=10, progress_bar=False)
-    mcmc.run(jax.random.key(0), data)
-    assert all(
-        np.isfinite(draws).all() and np.ptp(draws, axis=0).any() for draws in mcmc.get_samples().values()
-    )
+    assert all(np.isfinite(draws).all() and np.ptp(draws, axis=0).any() for draws in samples.values())
 
 
 def density(name, values):
@@ -313,5 +316,6 @@ def test_gaussian_map_is_a_mode_of_its_program(covariance):
         return log_density(em.model.to_numpyro(), (POINTS * [1, 30],), {}, values | spreads)[0]
 
     with jax.enable_x64(True):
-        assert float(at(0.0, 1.0)) == pytest.approx(em.objective[-1])
-        np.testing.assert_allclose(jax.grad(at, (0, 1))(0.0, 1.0), 0, atol=1e-8)
+        value, slopes = jax.jit(jax.value_and_grad(at, (0, 1)))(0.0, 1.0)
+    assert float(value) == pytest.approx(em.objective[-1])
+    np.testing.assert_allclose(slopes, 0, atol=1e-8)

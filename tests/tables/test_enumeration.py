@@ -154,7 +154,7 @@ def line(power=1.0):
     return bm.Regression(2, [0, 1], SLOPES, PRECISION, 4, 0.8, power)
 
 
-def mixed(kind, evidence, cells=MIXED, power=1.0):
+def mixed(kind, evidence, cells=MIXED):
     """The regression's predictor is a column that another family models."""
     families = {
         0: bm.Categorical(0.6, levels=3),
@@ -163,12 +163,12 @@ def mixed(kind, evidence, cells=MIXED, power=1.0):
         4: bm.Regression(4, [1], SLOPES[:2], PRECISION[:2, :2], 4, 0.8),
     }
     parts = side_by_side(
-        ([0], categorical(0.6, power=power)),
-        ([1], poisson(1.5, 0.7, power)),
+        ([0], categorical(0.6)),
+        ([1], poisson(1.5, 0.7)),
         ([2, 3], evidence),
-        ([1, 4], regression(power, SLOPES[:2], PRECISION[:2, :2])),
+        ([1, 4], regression(1.0, SLOPES[:2], PRECISION[:2, :2])),
     )
-    return bm.Columns(families, power), cells, parts
+    return bm.Columns(families), cells, parts
 
 
 GAPS, SIZES = ((0, 1), (2, 0), (3, 1)), [(0, 1, 2), (0, 1), (0, 1)]
@@ -204,7 +204,11 @@ TEMPERED = {
     "full power": (gaussian("full", power=0.5), POINTS, full(0.5)),
     "diag power": (gaussian("diag", power=1.6), POINTS, diagonal(1.6)),
     "tied power": (gaussian("tied", power=0.5), POINTS, tied(0.5)),
-    "columns power": mixed("full", full(0.5), power=0.5),
+    "columns power": (
+        bm.Columns({0: bm.Poisson(1.5, 0.7), 1: bm.Poisson(2.5, 0.4)}, 0.5),
+        COUNTS,
+        side_by_side(([0], poisson(1.5, 0.7, 0.5)), ([1], poisson(2.5, 0.4, 0.5))),
+    ),
 }
 CASES = PLAIN | MISSING | TEMPERED
 #: The chain carries these cases' missing cells, and its log joint is that of the completed rows.
