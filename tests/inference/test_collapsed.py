@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
-from scipy.special import betaln, logsumexp, softmax
+from scipy.special import betaln, comb, logsumexp, softmax
 
 import bayesmix as bm
 from bayesmix.families import kernel
@@ -47,6 +47,33 @@ def test_moves_match_enumeration(moves, is_learned):
     )
     expected = exact.posterior(5, exact.multinomial(exact.AWKWARD, 0.4), law)
     exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+def test_splits_and_merges_of_hundreds_of_gaussian_rows_match_enumeration():
+    """Large drafts are scored by stale factors. With two distinct rows, a partition is just two counts."""
+    sizes, law = (120, 80), exact.finite(2, 1.0)
+
+    def evidence(zeros, ones):
+        n, total = zeros + ones, 2.1 * ones
+        return -(np.log1p(n) + 2.1 * total - total**2 / (n + 1)) / 2
+
+    logs = [
+        np.log(comb(sizes[0], a) * comb(sizes[1], b) / 2)
+        + law(np.array([each for each in (a + b, 200 - a - b) if each]))
+        + evidence(a, b)
+        + evidence(sizes[0] - a, sizes[1] - b)
+        for a in range(sizes[0] + 1)
+        for b in range(sizes[1] + 1)
+    ]
+    smaller = np.array([min(a + b, 200 - a - b) for a in range(sizes[0] + 1) for b in range(sizes[1] + 1)])
+    edges = [1, 10, 40, 70]
+    points = np.repeat([0, 2.1], sizes)
+    model = bm.Mixture(bm.Gaussian(mean=0, mean_precision=1, sd=1), bm.Finite(2, 1.0)).resolve(points)
+    batch = chain(model, points, (8, 0), False, 6000)
+    drawn = 200 - np.array([np.bincount(each).max() for each in batch.partitions])
+    expected = np.bincount(np.digitize(smaller, edges), softmax(logs))
+    assert expected.min() > 0.01
+    exact.assert_frequencies(np.digitize(drawn, edges)[None], expected, 0.02)
 
 
 def test_group_moves_alone_keep_the_posterior():
@@ -253,6 +280,26 @@ def test_scores_are_right_among_many_clusters(n, words):
     np.testing.assert_allclose(
         scores, exact.log_beta(alphas + counts[:20, None]) - exact.log_beta(alphas), atol=1e-5
     )
+
+
+@given(
+    st.sampled_from([1e-30, 1e-17, 0.05, 1e4]),
+    st.booleans(),
+    st.sampled_from([1.0, 0.6]),
+    st.integers(0, 1000),
+)
+def test_scores_are_right_for_long_rows_with_repeated_words(concentration, is_vector, power, seed):
+    rng, labels = np.random.default_rng(seed), np.arange(30) % 11
+    counts = rng.poisson(rng.choice([0.1, 2, 9, 4000], 60, p=[0.3, 0.5, 0.15, 0.05]), (30, 60))
+    prior = concentration * rng.uniform(0.5, 2, 60) if is_vector else concentration
+    seating = sampler_of(bm.Mixture(bm.Multinomial(prior, power)), counts, (0, 0)).seating
+    scores, members = (
+        scores_of(seating.seated(32, labels, {}, [], rng), 30, 12),
+        labels == np.arange(12)[:, None],
+    )
+    alphas = prior + power * (members @ counts - members.T[..., None] * counts[:, None])
+    expected = exact.log_beta(alphas + power * counts[:, None]) - exact.log_beta(alphas)
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
 @given(st.sampled_from([1, 2, 9, 10**6]), st.sampled_from([1e-80, 0.3, 40.0]), st.integers(0, 1000))

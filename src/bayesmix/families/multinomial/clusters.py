@@ -24,6 +24,8 @@ from bayesmix.support.compiler.lanes import WIDTH
 TABLE_LIMIT = 1 << 16  # log-gamma is tabulated below this count, and computed above it
 _MOST_TABULATED = 20_000_000  # in the tables of a vector concentration together
 _LISTS_FROM, _MOST_LISTED_ROWS = 200, 2000  # slots; rows that hold the word
+#: Counts up to the first are scored by products. So many factors within that extreme stay in range.
+_MOST_MULTIPLIED, _MOST_FACTORS, _EXTREME = 6, 16, 1e18
 
 
 # A bag's first entry, its first entry with a count above 1, the end of its entries, and its total count.
@@ -141,10 +143,15 @@ def _empty_lists(holding_rows: Array, capacity: int, count_type: Any) -> dict[st
 
 
 @inlined
-def word_term(s: Clusters, word: int, held: int, more: int) -> float:
-    start, length = 0, len(s.word_table)
+def _span(s: Clusters, word: int) -> tuple[Any, Any]:
     if len(s.spans):
-        start, length = s.spans[np.uint64(word), 0], s.spans[np.uint64(word), 1]
+        return np.int64(s.spans[np.uint64(word), 0]), np.int64(s.spans[np.uint64(word), 1])
+    return 0, len(s.word_table)
+
+
+@inlined
+def word_term(s: Clusters, word: int, held: int, more: int) -> float:
+    start, length = _span(s, word)
     if held + more < length:
         return s.word_table[np.uint64(start + held + more)] - s.word_table[np.uint64(start + held)]
     return log_gamma_step(s.concentration[word] + s.power * held, s.power * more)
@@ -200,6 +207,56 @@ def _list(s: Clusters, word: int, slot: int) -> None:
         s.lists[word, 1] -= 1
 
 
+@inlined
+def _add_from_table(s: Clusters, word: int, count: int, high: int, out: Array) -> None:
+    (start, length), absent = _span(s, word), word_term(s, word, 0, count)
+    for low in range(0, high, WIDTH):
+        held = lanes.load(s.counts, word * s.counts.shape[1] + low)
+        if lanes.count_at_most(held, 0.0) == WIDTH:
+            lanes.store(out, low, lanes.load(out, low) + absent)
+        elif lanes.count_at_most(held, length - count - 1.0) == WIDTH:
+            at = word * s.counts.shape[1] + low
+            gains = lanes.gather(s.word_table[start + count :], s.counts, at)
+            lanes.store(
+                out, low, lanes.load(out, low) + (gains - lanes.gather(s.word_table[start:], s.counts, at))
+            )
+        else:
+            for slot in range(np.uint64(low), np.uint64(low + WIDTH)):
+                out[slot] += word_term(s, word, s.counts[word, slot], count)
+
+
+@compiled
+def _add_products(s: Clusters, bags: Bags, entries: Array, high: int, out: Array) -> None:
+    """Without a power, a word's term is the log of a rising product, and one log serves several words."""
+    for low in range(0, high, WIDTH):
+        product = lanes.splat(1.0)
+        for entry in entries:
+            word = np.uint32(bags.words[np.uint64(entry)])
+            factor = lanes.load(s.counts, word * s.counts.shape[1] + low) + s.concentration[word]
+            product *= factor * (factor + 1.0)
+            for more in range(2, bags.counts[np.uint64(entry)]):
+                product *= factor + float(more)
+        lanes.store(out, low, lanes.load(out, low) + lanes.log(product))
+
+
+@compiled
+def _add_repeated(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> None:
+    waiting, factors = 0, 0
+    for entry in range(bags.bounds[bag, REPEATED], bags.bounds[bag, END]):
+        word, count = np.uint32(bags.words[entry]), bags.counts[entry]
+        if _is_listed(s, word, high):
+            continue
+        if s.power != 1.0 or count > _MOST_MULTIPLIED or not 1 / _EXTREME < s.concentration[word] < _EXTREME:
+            _add_from_table(s, word, count, high, out)
+            continue
+        if factors + count > _MOST_FACTORS:
+            _add_products(s, bags, s.offsets[:waiting], high, out)
+            waiting, factors = 0, 0
+        s.offsets[waiting], waiting, factors = entry, waiting + 1, factors + count
+    if waiting:
+        _add_products(s, bags, s.offsets[:waiting], high, out)
+
+
 @compiled
 def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array) -> None:
     start, middle = np.uint64(bags.bounds[bag, START]), np.uint64(bags.bounds[bag, REPEATED])
@@ -232,15 +289,7 @@ def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array
         for offset in s.offsets[:dense]:
             a += lanes.load(s.gains, offset + low)
         lanes.store(out, low, a)
-    for entry in range(middle, np.uint64(bags.bounds[bag, END])):
-        word, count = np.uint32(bags.words[entry]), bags.counts[entry]
-        absent = word_term(s, word, 0, count)
-        for low in range(0, 0 if _is_listed(s, word, high) else high, WIDTH):
-            if lanes.count_at_most(lanes.load(s.counts, word * capacity + low), 0.0) == WIDTH:
-                lanes.store(out, low, lanes.load(out, low) + absent)
-            else:
-                for slot in range(np.uint64(low), np.uint64(low + WIDTH)):
-                    out[slot] += word_term(s, word, s.counts[word, slot], count)
+    _add_repeated(s, bags, bag, high, out)
     if high >= _LISTS_FROM:
         _add_listed(s, bags, bag, high, out)
     if own >= 0:
@@ -263,6 +312,8 @@ def _anticipate(s: Clusters, row: int, own: int, high: int) -> None:
                 lanes.prefetch(s.holders, 2 * place)
         else:
             lanes.prefetch(s.gains, word * s.counts.shape[1])
+    for entry in range(np.uint64(s.rows.bounds[row, REPEATED]), np.uint64(s.rows.bounds[row, END])):
+        lanes.prefetch(s.counts, s.rows.words[entry] * s.counts.shape[1])
 
 
 @operations.density.register(Clusters)
