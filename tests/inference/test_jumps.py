@@ -12,10 +12,12 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import bayesmix as bm
-from bayesmix.inference.chains import lottery, run, scouts, verdict, warmup
+from bayesmix.inference.chains import run, scouts, verdict, warmup
 from bayesmix.inference.chains.chain import Chain
-from bayesmix.inference.chains.disputes import MOST_ANCHORS
+from bayesmix.inference.chains.disputes import MOST_ANCHORS, Disputes
 from bayesmix.inference.chains.library import library_of
+from bayesmix.inference.chains.lottery import Lottery
+from bayesmix.inference.chains.modes import Modes
 from bayesmix.inference.collapsed import jumps, region
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.collapsed.seating import Seating
@@ -144,30 +146,62 @@ def test_a_trial_gives_the_log_ratio_of_two_modes_and_nan_where_a_dispute_does_n
     assert np.isnan(sampler.try_jumps(position, 0 * WAYS[0], library, disputes, rng)).all()
 
 
-def test_trials_move_proposals_to_the_disputes_that_work_and_from_easy_places_to_hard_ones():
-    trials, place = lottery.Trials(*np.zeros((2, 4))), np.array([0, 0, 1, 1])
-    trials.add(np.tile(np.arange(4), 20), np.tile([0, -30, -12, -30], 20))
-    factors = lottery.promise_of(trials, np.ones(4), np.ones(4, bool), place)
-    assert factors[2] > 20 * factors[3]
-    easy, hard = np.bincount(place, factors)
+def lottery_of(change, is_known=True, prospects=0):
+    ones = np.ones(len(change))
+    return Lottery(
+        ones, ones, ones, ones, np.array(change), is_known * ones, prospects * ones, 0 * ones, 0 * ones
+    )
+
+
+def test_trials_move_proposals_to_the_disputes_that_work_and_from_easy_changes_to_hard_ones():
+    lottery = lottery_of([0, 0, 1, 1])
+    lottery.add_trials(np.tile(np.arange(4), 40), np.tile([0, -30, -12, -30], 40))
+    factors = lottery.promise()
+    assert factors[2] > 100 * factors[3]
+    easy, hard = np.bincount(lottery.change, factors)
     assert easy < 0.2
     assert hard == pytest.approx(2, rel=0.05)
 
 
+def test_a_dispute_that_seldom_applies_does_not_win_by_its_few_trials():
+    lottery = lottery_of([0, 0])
+    lottery.add_trials(np.repeat([0, 1], 40), np.r_[np.full(40, -9.0), -6.0, np.full(39, np.nan)])
+    assert np.mean(lottery.tickets() == 0) > 0.95
+
+
 @given(arrays(float, (3, 6), elements=st.floats(-40, 5) | st.just(np.nan)), arrays(bool, 6))
-def test_no_place_gains_proposals_by_its_trials(log_ratios, is_known):
-    trials, place = lottery.Trials(*np.zeros((2, 6))), np.arange(6) // 3
-    trials.add(np.tile(np.arange(6), 3), log_ratios.ravel())
-    totals = np.bincount(place, lottery.promise_of(trials, np.ones(6), is_known, place))
+def test_no_change_gains_proposals_by_its_trials(log_ratios, is_known):
+    lottery = lottery_of(np.arange(6) // 3, is_known)
+    lottery.add_trials(np.tile(np.arange(6), 3), log_ratios.ravel())
+    totals = np.bincount(lottery.change, lottery.promise())
     assert ((totals > 0) & (totals < 3.001)).all()
 
 
-def test_every_second_chain_is_put_in_a_large_mode_that_only_scouts_found():
+def test_leads_are_the_deserted_modes_that_trials_did_not_rule_out():
+    lottery = lottery_of([0, 0, 1, 2, 3], prospects=np.array([150, 150, 300, 20, 0]))
+    lottery.add_trials(np.arange(5), np.array([-25, -18, -np.inf, -18, -1]))
+    assert lottery.leads().tolist() == [1, 3]
+
+
+def test_partitions_that_part_the_same_anchors_in_another_way_neither_vote_nor_count_as_one_change():
+    rows = np.arange(200)
+    partitions = np.repeat([0 * rows, rows >= 100, rows >= 185, rows >= 100], 4, axis=0).astype(np.uint16)
+    pairs, anchors = np.array([[0, 4], [0, 8], [1, 13]]), np.array([0, 199, 0, 199, 5, 150])
+    disputes = Disputes(None, np.full(3, 2), anchors, None, None, None, np.arange(0, 8, 2))
+    modes = Modes.of(partitions, pairs, disputes, 16)
+    voters = modes.voters(np.random.default_rng(0))[:, 1]
+    assert [set(each[each >= 0] // 4) for each in voters] == [{1, 3}, {2}, {1, 3}]
+    first, second, third = modes.changes(np.zeros(3, int))
+    assert first == third != second
+
+
+def test_a_chain_is_put_in_a_large_mode_that_only_scouts_found():
     rng, sampler, visited = np.random.default_rng(0), paired_sampler(), np.tile(WAYS[0], (4, 8, 1))
     chains = [Chain.at(sampler.start(WAYS[0], {}, rng)) for _ in range(4)]
     library = library_of(visited, None, rng, [WAYS[3]] * 2, warmup.trial(chains, visited, sampler, 1e6))
-    moved = [chain.position.labels for chain in scouts.following_leads(chains, library, sampler)]
-    np.testing.assert_equal([x != x[0] for x in moved], [WAYS[0], WAYS[3]] * 2)
+    moved = [chain.position.labels for chain in scouts.following_leads(chains, library, sampler, 100, 1)]
+    np.testing.assert_equal(moved[0], WAYS[0])
+    assert sum(np.array_equal(x != x[0], WAYS[3]) for x in moved) == 1
 
 
 def test_a_library_remembers_a_mode_that_every_chain_has_left():
@@ -241,9 +275,17 @@ def test_a_chain_that_holds_many_copies_of_each_cluster_is_stranded():
     points = rng.normal(size=(6000, 2)) + 8 * rng.integers(2, size=(6000, 1))
     starts = [rng.integers(100, size=6000), np.zeros(6000, int)]
     model = bm.default_model(points)
-    post = exact.quietly(bm.sample, model, points, chains=2, init=starts, warmup=120, draws=20, seed=0)
+    post = exact.quietly(bm.sample, model, points, chains=2, init=starts, warmup=40, draws=20, seed=0)
     assert post.run.chains[0].stranded_at > 20
     assert post.draws["n_clusters"].max() <= 4
+
+
+def test_copies_melt_within_a_hundred_sweeps_of_many_rows_that_overlap():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(8000, 2)) + 3 * rng.integers(2, size=(8000, 1))
+    options = {"chains": 1, "init": rng.integers(300, size=8000), "warmup": 100, "draws": 1, "seed": 0}
+    post = exact.quietly(bm.sample, bm.default_model(points), points, **options)
+    assert post.draws["n_clusters"].max() <= 8
 
 
 def test_the_overdispersed_sampler_splits_and_merges_its_way_to_four_clusters_of_twins(shared):

@@ -119,7 +119,7 @@ def _add_run(command: argparse.ArgumentParser) -> Any:
     add("--chains", type=int)
     add("--warmup", type=int)
     add("--draws", type=int, help="by default, until converged or the budget is spent")
-    add("--budget", type=float, help="1 is about half a minute of one core for each chain")
+    add("--budget", type=float, help="1 is about a minute of one core for each chain")
     add("--restarts", type=int, help="of EM and variational inference")
     return add
 

@@ -54,7 +54,7 @@ def sample(
         For a program with covariates, also a tuple or a dictionary of its arguments.
     chains, warmup, draws : int
         The chains, and the sweeps of each. Without `draws`, sampling goes on until it has converged
-        or has spent its `budget`, of which 1 is about half a minute of one core for each chain.
+        or has spent its `budget`, of which 1 is about a minute of one core for each chain.
     method : {"auto", "collapsed", "blocked", "general"}
         "auto" takes the collapsed sampler wherever it fits the model, and the general sampler for a
         program that is not conjugate.

@@ -21,9 +21,6 @@ class Disputes(NamedTuple):
     omitted: Array  # the size of the largest cell in those that has no anchor
     starts: Array  # of each dispute's rows in `anchors`
 
-    def anchors_of(self, dispute: int) -> Array:
-        return self.anchors[self.starts[dispute] : self.starts[dispute + 1]]
-
 
 def _overlaps(one: Array, other: Array) -> Array:
     """For each row, a number for its pair of clusters."""

@@ -1,55 +1,129 @@
 """How often each dispute is proposed: by what it moves, how stuck the chains are, and how its trials went."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 
-from bayesmix.inference.chains.disputes import Disputes
+from bayesmix.inference.chains.disputes import Disputes, changes_k
+from bayesmix.inference.chains.modes import Modes
 from bayesmix.support.arrays import Array
 
 TICKETS = 1 << 15
 _LEAST_URGENCY = 0.04  # of a dispute that the chains already pass through freely; a stuck one has 1
 _ENOUGH_CROSSINGS = 16  # in a window; the draws are several times as long
 _FEW_ROWS, _FEW_ANCHORS, _LEVELLING = 4, 4, 0.5
+_IF_K_CHANGES = 3.0
+_IF_DESERTED = 0.25  # where no chain has held a dispute's second mode of late
 #: Acceptance is too rare to count in a few trials, so this root of each trial's chance is averaged.
 _SOFTENING = 3.0
+#: Among the disputes for one change, the weights follow this power of that softened chance.
+_SHARPNESS = 2.5
 #: A softened chance above the first counts as no better, and from the second on few proposals are needed.
 _GOOD_CHANCE, _AMPLE_CHANCE = 0.15, 0.1
-#: A place below this softened chance loses weight, down to that share if chains have been in its modes.
+#: A change below this softened chance loses weight, down to that share if chains have held both its modes.
 _POOR_CHANCE, _LEAST_HOPE = 0.004, 0.25
-_IF_K_CHANGES = 3.0
-#: Before its trials, a dispute's chance is guessed at this share of its place's: between modes that chains
-#: have been in, and otherwise.
-_KNOWN_GUESS, _SCOUTED_GUESS = 0.5, 0.1
+#: Before its trials, a dispute's chance is guessed at a share of its change's: between modes that chains
+#: have held, and otherwise. The guess counts as that many trials.
+_KNOWN_GUESS, _SCOUTED_GUESS, _GUESSED_TRIES = 0.5, 0.1, 3
+_LEAST_LEAD, _MOST_LEADS = 10, 32  # the first is in rows
+_IF_LED_AGAIN = 0.5  # for a mode that chains have held and left
+_LEAD_SOFTENING = 0.3  # a jump's ratio falls far short of its modes' odds, so it says little beside the size
 _TINY = 1e-300
 
 
-class Trials(NamedTuple):
-    """For each dispute: the jumps that were tried, and the sum of their softened chances of acceptance."""
+@dataclasses.dataclass(frozen=True)
+class Lottery:
+    """Each array has an entry for every dispute."""
 
+    weights: Array  # before any trial
+    urgency: Array
+    applies: Array
+    breadth: Array  # how well it is likely to suit partitions that it was not made from
+    change: Array  # as `Modes.changes` numbers them
+    is_known: Array  # chains have held both of its modes
+    prospects: Array  # the rows that it moves, if they are many and its second mode is deserted; or else 0
     tries: Array
-    chances: Array
+    chances: Array  # the sum of its trials' softened chances of acceptance
 
-    def add(self, disputes: Array, log_ratios: Array) -> None:
-        """A ratio is NaN where the dispute did not apply."""
-        np.add.at(self.tries, disputes, ~np.isnan(log_ratios))
+    @classmethod
+    def of(cls, disputes: Disputes, modes: Modes, partitions: Array, latest: Array) -> Lottery:
+        """`latest` numbers each chain's most recent partitions."""
+        urgency = _urgency_of(modes.holds[..., : modes.held].reshape(2, len(modes.pairs), len(latest), -1))
+        place, is_deserted = _places_of(disputes, partitions[0]), ~modes.holds[1][:, latest].any(axis=(1, 2))
+        weights = _weights_of(disputes, urgency, changes_k(partitions, modes.pairs, disputes), place)
+        is_prospect = is_deserted & (disputes.moved >= _LEAST_LEAD)
+        return cls(
+            weights * np.where(is_deserted, _IF_DESERTED, 1),
+            urgency,
+            modes.applies,
+            (modes.applies * modes.support) ** 2,
+            modes.changes(place),
+            modes.pairs[:, 1] < modes.held,
+            disputes.moved * is_prospect,
+            *np.zeros((2, len(weights))),
+        )
+
+    def add_trials(self, disputes: Array, log_ratios: Array) -> None:
+        """A ratio is NaN where the dispute did not apply, which counts as a failure.
+
+        Otherwise the best disputes would be those that suit only the partitions that they were made from.
+        """
+        np.add.at(self.tries, disputes, 1)
         np.add.at(self.chances, disputes, np.nan_to_num(np.exp(np.minimum(log_ratios, 0) / _SOFTENING)))
 
+    def tickets(self, is_prospecting: bool = False) -> Array:
+        """Disputes, each as often as it should be proposed.
+
+        In prospecting, each deserted mode gets a share by its size, however few partitions hold it.
+        """
+        if is_prospecting and self.prospects.any():
+            weights = self.weights * self.applies**2 * (self.prospects > 0)
+            weights *= np.sqrt(self.prospects) / self._totals(weights)
+        else:
+            weights = self.weights * self.promise()
+        marks = (np.arange(TICKETS) + 0.5) / TICKETS * weights.sum()
+        return np.searchsorted(np.cumsum(weights), marks).astype(np.int32)
+
+    def promise(self) -> Array:
+        """A factor for each dispute's weight, from how its trials went beside the others for its change.
+
+        No change gains by it. One loses if its jumps are easy or hopeless, but a known one is never given up.
+        """
+        applied = self.weights * self.applies
+
+        def mean(values: Array, among: Array = applied) -> Array:
+            return self._totals(among * values) / self._totals(among)
+
+        usual = np.minimum(mean(self._rates, applied * (self.tries > 0)), _GOOD_CHANCE)
+        guess = usual * np.where(self.is_known, _KNOWN_GUESS, _SCOUTED_GUESS)
+        chances = (self.chances + _GUESSED_TRIES * guess) / (self.tries + _GUESSED_TRIES)
+        useful = np.minimum(chances, _GOOD_CHANCE)
+        favour = self.breadth * (useful / mean(useful) + 1e-30) ** _SHARPNESS
+        favour /= mean(favour)
+        least_hope = np.maximum(_LEAST_HOPE * mean(self.is_known), 0.01)
+        hope = np.clip(mean(useful * favour) / _POOR_CHANCE, least_hope, 1)
+        return favour * hope / (1 + (chances / _AMPLE_CHANCE) ** 2)
+
+    def leads(self) -> Array:
+        """A dispute for each of the deserted modes that are likeliest to matter, the likeliest first."""
+        worth = self.prospects * np.minimum(self._rates, _POOR_CHANCE) ** _LEAD_SOFTENING
+        worth *= np.where(self.is_known, _IF_LED_AGAIN, 1)
+        order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth)]
+        return order[np.sort(np.unique(self.change[order], return_index=True)[1])][:_MOST_LEADS]
+
     @property
-    def rates(self) -> Array:
+    def _rates(self) -> Array:
         return self.chances / np.maximum(self.tries, 1)
 
-
-def tickets_for(weights: Array) -> Array:
-    """Disputes, each as often as its weight says."""
-    marks = (np.arange(TICKETS) + 0.5) / TICKETS * weights.sum()
-    return np.searchsorted(np.cumsum(weights), marks).astype(np.int32)
+    def _totals(self, values: Array) -> Array:
+        """Over the disputes for the same change as each."""
+        return np.bincount(self.change, values)[self.change] + _TINY
 
 
-def urgency_of(on_side: Array) -> Array:
-    """From (2 groupings) x disputes x chains x draws: how rarely the chains pass from one to the other.
+def _urgency_of(on_side: Array) -> Array:
+    """From (2 modes) x disputes x chains x draws: how rarely the chains pass from one to the other.
 
-    Draws with a third grouping are passed over, since one unsteady anchor makes many of those.
+    Draws in a third mode are passed over, since one unsteady anchor makes many of those.
     """
     sides, last = on_side[0].astype(np.int8) - on_side[1], np.zeros(on_side.shape[1:3], np.int8)
     crossings = np.zeros(len(sides))
@@ -62,16 +136,13 @@ def urgency_of(on_side: Array) -> Array:
     return _LEAST_URGENCY + np.clip(1 - (crossings + 1) / (enough + 1), 0, 1) ** 2
 
 
-def places_of(disputes: Disputes, labels: Array) -> Array:
-    """A number shared by disputes that move about as many rows, and whose first anchors share a cluster.
-
-    Such disputes are mostly other ways of proposing the same change.
-    """
+def _places_of(disputes: Disputes, labels: Array) -> Array:
+    """A number shared by disputes that move about as many rows, and whose first anchors share a cluster."""
     scales = np.log2(np.maximum(disputes.moved, 1)).astype(int)
     return labels[disputes.anchors[disputes.starts[:-1]]].astype(int) * (scales.max() + 1) + scales
 
 
-def weights_of(disputes: Disputes, urgency: Array, changes_k: Array, place: Array) -> Array:
+def _weights_of(disputes: Disputes, urgency: Array, changes_k: Array, place: Array) -> Array:
     """Before any trial."""
     # A dispute adds about the square of its moved rows to the variance of summaries, and costs its rows.
     weights = urgency * disputes.moved**2 / disputes.rows * np.where(changes_k, _IF_K_CHANGES, 1)
@@ -79,20 +150,3 @@ def weights_of(disputes: Disputes, urgency: Array, changes_k: Array, place: Arra
     weights /= np.maximum(disputes.counts / _FEW_ANCHORS, 1) ** 2  # few partitions vote for such a grouping
     # Without this, one stubborn cluster would leave the others hardly any proposals.
     return weights / np.bincount(place, weights)[place] ** _LEVELLING
-
-
-def promise_of(trials: Trials, weights: Array, is_known: Array, place: Array) -> Array:
-    """A factor for each dispute's weight, from how its trials went beside the others of its place.
-
-    No place gains by it. One loses if its jumps are easy, or hopeless. A dispute `is_known` if chains have
-    had both of its groupings, and it is then never given up.
-    """
-
-    def by_place(values: Array, among: Array = weights) -> Array:
-        return ((np.bincount(place, among * values) + _TINY) / (np.bincount(place, among) + _TINY))[place]
-
-    usual = np.minimum(by_place(trials.rates, weights * (trials.tries > 0)), _GOOD_CHANCE)
-    chances = (trials.chances + usual * np.where(is_known, _KNOWN_GUESS, _SCOUTED_GUESS)) / (trials.tries + 1)
-    mean = by_place(useful := np.minimum(chances, _GOOD_CHANCE))
-    hope = np.clip(mean / _POOR_CHANCE, np.maximum(_LEAST_HOPE * by_place(is_known), 0.01), 1)
-    return useful / mean * hope / (1 + (chances / _AMPLE_CHANCE) ** 2)

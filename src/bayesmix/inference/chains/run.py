@@ -18,7 +18,7 @@ from bayesmix.support.checks import fits_in_memory
 #: Operations that one chain may spend when `draws` is not stated; a core does about 1e9 a second.
 BUDGET = 3e10
 WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
-_TRIAL_SWEEPS, _LEAST_DRAWS = 30, 50
+_PILOT_SWEEPS, _LEAST_DRAWS = 30, 50
 _BATCH_WORK = 3e8
 #: Draws that fail the verdict renew the library, and become warm-up, until this share of the budget is spent.
 _ADAPTING_SHARE = 0.5
@@ -26,6 +26,8 @@ _ADAPTING_SHARE = 0.5
 _FIRST_TURNS = 7
 #: With more than this spent before its library is made, the first draws end too late for a renewal.
 _LEADING_SHARE = 0.3
+#: Leads to follow where a later library can learn from them, and where only the verdict can.
+_LEADS, _LAST_LEADS = 10, 3
 #: A run that needs this many times its draws gets a first library, or a new one; others just sample on.
 _SHORTFALL_TO_JUMP, _SHORTFALL_TO_RENEW = 12.0, 4.0
 #: Where the budget buys this many sweeps, chains first try without jumps, which would double a sweep's cost.
@@ -70,7 +72,7 @@ class Run:
     @classmethod
     def of(cls, positions: list[Position], warmup: int | None, draws: int | None, **options: Any) -> Run:
         stated = (warmup is not None, draws is not None)
-        first_warmup = _TRIAL_SWEEPS if warmup is None else warmup
+        first_warmup = _PILOT_SWEEPS if warmup is None else warmup
         return cls(
             [Chain.at(position) for position in positions], first_warmup, draws or 0, *stated, **options
         )
@@ -139,13 +141,13 @@ class Run:
             self._plan_windows()
 
     def _plan_windows(self) -> None:
-        if self.can_jump and not self._is_on_trial:
+        if self.can_jump and not self._is_in_pilot:
             first = self.chains[0]
             self.windows = windows(first.sweeps, self.warmup, len(self.chains), len(first.position.labels))
 
     @property
-    def _is_on_trial(self) -> bool:
-        return not self.is_warmup_stated and self.warmup == _TRIAL_SWEEPS
+    def _is_in_pilot(self) -> bool:
+        return not self.is_warmup_stated and self.warmup == _PILOT_SWEEPS
 
     @property
     def _is_stated(self) -> bool:
@@ -162,8 +164,8 @@ class Run:
         if self.windows:
             is_hopeful = sampler.seldom_needs_jumps or self.budget / rate > _CHEAP_SWEEPS
             self._end_window(sampler, may_wait=is_hopeful and self.library is None and not self._is_stated)
-        elif self._is_on_trial:
-            self.warmup = int(np.clip(self.budget / rate / 4, 2 * _TRIAL_SWEEPS, WARMUP))
+        elif self._is_in_pilot:
+            self.warmup = int(np.clip(self.budget / rate / 4, 2 * _PILOT_SWEEPS, WARMUP))
             self._plan_windows()
         elif self.is_draws_stated:
             self.is_finished = True
@@ -188,35 +190,40 @@ class Run:
         self.windows = self.windows[1:]
 
     def _renew(self, chains: list[Chain], visited: Array, heights: Array, sampler: Jumping) -> None:
-        """Scouts go out after every second window, and after draws until they find nothing better."""
-        is_due = (
-            len(self.windows) % 2
-            if self.windows
-            else self.before_scouts is None or self.verdict().is_still_climbing
-        )
-        is_first = self.before_scouts is None
-        found, work = scouted(chains, sampler, self.warmup, is_first) if is_due else ([], 0.0)
-        were_refused = not self._are_jumps_accepted
-        spent = statistics.fmean(chain.work for chain in chains)
-        allowed = _TRIAL_SHARE * spent
-        trying = trial(chains, visited, sampler, allowed)
+        """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
+        is_first, spent = self.before_scouts is None, statistics.fmean(chain.work for chain in chains)
+        found, work = scouted(chains, sampler, self.warmup, is_first) if self._are_scouts_due else ([], 0.0)
+        trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found, trying)
-        work += allowed * len(chains)
-        # A chain that follows a lead may stay there until a later library has learned from it.
-        draws_may_renew = not self._is_stated and spent < _LEADING_SHARE * self.budget
-        may_renew_again = len(self.windows) > 1 or (draws_may_renew and (self.windows or is_first))
-        if library and library.scouts and may_renew_again:
-            chains = following_leads(chains, library, sampler)
+        if library and library.scouts:
+            chains = following_leads(chains, library, sampler, self.warmup, self._leads_to_follow(spent))
+        were_refused, added = not self._are_jumps_accepted, work / len(chains) + _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,
             is_useful=not (were_refused and self.were_jumps_refused),
         )
         self.were_jumps_refused = were_refused
-        if found:  # only now, so that a run which was interrupted before this sends them again
+        if found:
             self.before_scouts = heights[:, heights.shape[1] // 2 :].copy()
-        self.chains = [dataclasses.replace(x, work=x.work + work / len(chains), jumps=(0, 0)) for x in chains]
+        self.chains = [dataclasses.replace(x, work=x.work + added, jumps=(0, 0)) for x in chains]
         self.renewed_at = chains[0].sweeps, statistics.fmean(chain.work for chain in self.chains)
+
+    @property
+    def _are_scouts_due(self) -> bool:
+        """They go out after every second window, and after draws until they find nothing better."""
+        if self.windows:
+            return len(self.windows) % 2 == 1
+        return self.before_scouts is None or self.verdict().is_still_climbing
+
+    def _leads_to_follow(self, spent: float) -> int:
+        """A chain that follows a lead may stay there until a later library has learned from it."""
+        if len(self.windows) > 1:
+            return _LEADS
+        if self._is_stated:
+            return 0
+        may_renew = spent < _LEADING_SHARE * self.budget and (self.windows or self.before_scouts is None)
+        return _LEADS if may_renew else _LAST_LEADS
 
     @property
     def _are_jumps_accepted(self) -> bool:
@@ -254,8 +261,9 @@ class Run:
             self.is_finished = True
         else:
             self.draws = min(self.draws + min(affordable, math.ceil(served / 2)), MOST_DRAWS)
-            if not self.is_warmup_stated and self.library is None:
-                self.discarded = max(self.discarded, self.draws // 4)
+            if not self.is_warmup_stated:
+                settling = (self.draws - self.library_from) // (8 if self.library else 4)
+                self.discarded = max(self.discarded, self.library_from + settling)
 
     def _needs_new_library(self, within_reach: float) -> bool:
         """Renewing costs the draws so far, so those must be cheap, or far from enough."""
@@ -287,7 +295,7 @@ class Run:
             return min(sweeps, left) - is_reached, np.ones(int(is_reached), bool)
         warmup = min(sweeps, max(self.warmup - chain.sweeps, 0))
         first = chain.drawn
-        draws = 0 if self._is_on_trial else min(sweeps - warmup, self.draws - first)
+        draws = 0 if self._is_in_pilot else min(sweeps - warmup, self.draws - first)
         return warmup, np.arange(first, first + draws) % self.stride == 0
 
     def record(self, number: int, batch: Batch, warmup: int, kept: Array) -> None:

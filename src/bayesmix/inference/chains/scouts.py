@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from bayesmix.inference.chains.chain import Batch, Chain
 from bayesmix.inference.chains.library import Library
@@ -20,7 +21,6 @@ class _Party(NamedTuple):
 
 _FRESH, _CUTTING = _Party(8, 20, 15), _Party(4, 10, 8)
 _MOST_CHAINS = 4  # that send scouts
-_SETTLING_SWEEPS = 10
 
 
 def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) -> tuple[list[Array], float]:
@@ -38,25 +38,44 @@ def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) 
     return [batch.position.labels for batch in batches], sum(batch.work for batch in batches)
 
 
-def following_leads(chains: list[Chain], library: Library, sampler: Jumping) -> list[Chain]:
-    """Put every second chain in some large modes that no chain holds, whatever their mass.
+def following_leads(
+    chains: list[Chain], library: Library, sampler: Jumping, warmup: int, most: int
+) -> list[Chain]:
+    """Put a chain in each of the first few leads that one has room for, whatever their mass.
 
     A jump to such a mode is seldom accepted, since its voters are few or poor. A chain that stays there adds
     its own votes, and if it can neither leave nor be joined, the verdict will show that.
     """
+    grafted = _grafted(
+        [chain.position.labels for chain in chains], library, most, chains[0].position.generator(1)
+    )
 
-    def follow(number: int) -> Chain:
-        chain = chains[number]
-        if number % 2 == 0 or not len(library.leads):
+    def settle(number: int) -> Chain:
+        chain, sweeps = chains[number], max(warmup // _CUTTING.shortening, _CUTTING.least_sweeps)
+        if grafted[number] is chain.position.labels:
             return chain
-        labels, rng = chain.position.labels.astype(np.int64), chain.position.generator(1)
-        for lead in library.leads:
-            voters = library.voters[lead, 1]
-            guide = library.partitions[rng.choice(voters[voters >= 0])]
-            anchors = library.anchors[library.starts[lead] : library.starts[lead + 1]]
-            labels = np.where(np.isin(guide, guide[anchors]), labels.max() + 1 + guide, labels)
         # Until the grafted clusters have found their rows, any jump would undo them.
-        settled = sampler.settled(chain.position, labels, _SETTLING_SWEEPS, rng)
-        return dataclasses.replace(chain, position=settled.position, work=chain.work + settled.work)
+        batch = sampler.settled(chain.position, grafted[number], sweeps, chain.position.generator(1))
+        return dataclasses.replace(chain, position=batch.position, work=chain.work + batch.work)
 
-    return list(map_threads(follow, range(len(chains))))
+    return list(map_threads(settle, range(len(chains))))
+
+
+def _grafted(labels: list[Array], library: Library, most: int, rng: Generator) -> list[Array]:
+    """Each lead takes its clusters from one of its voters. The first chain follows none."""
+    grafted, guides = list(labels), [set[int]() for _ in labels]
+    for lead in library.leads:
+        anchors, (here, there) = library.anchors_of(lead), library.voters[lead]
+        usual, hosts, is_followed = library.partitions[here[0], anchors], [], False
+        for host in range(1, len(labels)):
+            own = labels[host][anchors]
+            if not np.array_equal(own, grafted[host][anchors]):
+                is_followed |= not guides[host].isdisjoint(there)
+            elif np.array_equal(own[:, None] == own, usual[:, None] == usual):
+                hosts.append(host)
+        if hosts and not is_followed and most:
+            host, voter, most = int(rng.choice(hosts)), rng.choice(there[there >= 0]), most - 1
+            guide, before = library.partitions[voter].astype(int), grafted[host]
+            grafted[host] = np.where(np.isin(guide, guide[anchors]), before.max() + 1 + guide, before)
+            guides[host].add(voter)
+    return grafted

@@ -82,13 +82,13 @@ def are_apart(visited: Array) -> bool:
 def trial(chains: list[Chain], visited: Array, sampler: Jumping, work: float) -> Trial:
     """Proposes jumps from partitions that the chains visited. All its rounds cost each chain `work`."""
 
-    def run(library: Library, rng: Generator) -> tuple[Array, Array]:
-        count = min(math.ceil(work / TRIAL_ROUNDS / sampler.jump_cost(library)), len(library.lottery))
+    def run(library: Library, tickets: Array, rng: Generator) -> tuple[Array, Array]:
+        count = min(math.ceil(work / TRIAL_ROUNDS / sampler.jump_cost(library)), len(tickets))
 
         def from_chain(number: int) -> tuple[Array, Array]:
             own = rngs[number]
-            tickets = (np.arange(count) + own.random()) * len(library.lottery) / count
-            disputes, labels = library.lottery[tickets.astype(int)], own.choice(visited[number])
+            drawn = (np.arange(count) + own.random()) * len(tickets) / count
+            disputes, labels = tickets[drawn.astype(int)], own.choice(visited[number])
             return disputes, sampler.try_jumps(chains[number].position, labels, library, disputes, own)
 
         rngs = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(chains))]

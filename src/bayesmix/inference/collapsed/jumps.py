@@ -32,7 +32,7 @@ from bayesmix.support.compiler.reference import by_reference
 
 #: Operations for jumps, relative to the rest of a sweep: where the chains mix, where they are stuck,
 #: and where jumps are hardly ever accepted.
-_LEAST_SHARE, _MOST_SHARE, _SHARE_IF_USELESS = 0.5, 5.0, 0.1
+_LEAST_SHARE, _MOST_SHARE, _SHARE_IF_USELESS = 0.5, 3.5, 0.1
 #: The share of proposals with one voter a side, since partitions with one grouping may be in several modes.
 _ONE_VOTER = 0.2
 _HOPELESS = 30.0  # a trial gives up on a log acceptance ratio this far below 0
