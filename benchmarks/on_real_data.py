@@ -3,7 +3,7 @@
 import os
 
 import numpy as np
-from common import DATA, corpus, duration, timed
+from common import DATA, corpus, crp_demonstration, duration, timed
 
 import bayesmix as bm
 from bayesmix.inference.chains import diagnostics
@@ -77,5 +77,26 @@ def galaxy():
     )
 
 
+def demonstration():
+    model, data = bm.Mixture(bm.Multinomial(1.0)), crp_demonstration()
+    bm.sample(model, data, draws=5)
+    yield (
+        "The CRP demonstration, one chain of 200,000 draws",
+        *_of_k(*timed(bm.sample, model, data, chains=1, draws=200_000, seed=0)),
+    )
+
+
+def default_compare():
+    n = 20_000
+    for name, spread in (("apart", 8), ("that overlap", 3)):
+        rng = np.random.default_rng(0)
+        points = spread * rng.normal(size=(5, 4))[rng.integers(5, size=n)] + rng.normal(size=(n, 4))
+        bm.compare(points[:200], seed=0)
+        seconds, result = timed(bm.compare, points, seed=0)
+        chosen = result.table.query("chosen")
+        outcome = f"K = {chosen.modal_clusters.tolist()}; {chosen.converged.sum()} of {len(chosen)} converged"
+        yield f"`compare` on {n:,} x 4, in five groups {name}", duration(seconds), outcome
+
+
 HEADER = ("job", "time", "outcome")
-JOBS = (convergence, vector, galaxy)
+JOBS = (convergence, vector, galaxy, demonstration, default_compare)

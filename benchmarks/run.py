@@ -3,6 +3,7 @@
 import sys
 import warnings
 
+import accelerator
 import against_peers
 import at_scale
 import every_path
@@ -26,6 +27,7 @@ for table in (
     intervals,
     at_scale,
     every_path,
+    accelerator,
 ):
     jobs = [job for job in table.JOBS if job.__name__ in sys.argv[1:] or len(sys.argv) == 1]
     if jobs:

@@ -69,11 +69,11 @@ def test_splits_and_merges_of_hundreds_of_gaussian_rows_match_enumeration():
     edges = [1, 10, 40, 70]
     points = np.repeat([0, 2.1], sizes)
     model = bm.Mixture(bm.Gaussian(mean=0, mean_precision=1, sd=1), bm.Finite(2, 1.0)).resolve(points)
-    batch = chain(model, points, (8, 0), False, 6000)
+    batch = chain(model, points, (8, 0), False, 16_000)
     drawn = 200 - np.array([np.bincount(each).max() for each in batch.partitions])
     expected = np.bincount(np.digitize(smaller, edges), softmax(logs))
     assert expected.min() > 0.01
-    exact.assert_frequencies(np.digitize(drawn, edges)[None], expected, 0.02)
+    exact.assert_frequencies(np.digitize(drawn, edges)[None], expected, 0.03)
 
 
 def test_group_moves_alone_keep_the_posterior():

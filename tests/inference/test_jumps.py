@@ -185,12 +185,12 @@ def test_leads_are_the_deserted_modes_that_trials_did_not_rule_out():
 
 def test_partitions_that_part_the_same_anchors_in_another_way_neither_vote_nor_count_as_one_change():
     rows = np.arange(200)
-    partitions = np.repeat([0 * rows, rows >= 100, rows >= 185, rows >= 100], 4, axis=0).astype(np.uint16)
-    pairs, anchors = np.array([[0, 4], [0, 8], [1, 13]]), np.array([0, 199, 0, 199, 5, 150])
+    partitions = np.repeat([0 * rows, rows >= 100, rows >= 185, rows >= 100], 10, axis=0).astype(np.uint16)
+    pairs, anchors = np.array([[0, 10], [0, 20], [1, 33]]), np.array([0, 199, 0, 199, 5, 150])
     disputes = Disputes(None, np.full(3, 2), anchors, None, None, None, np.arange(0, 8, 2))
-    modes = Modes.of(partitions, pairs, disputes, 16)
+    modes = Modes.of(partitions, pairs, disputes, 40)
     voters = modes.voters(np.random.default_rng(0))[:, 1]
-    assert [set(each[each >= 0] // 4) for each in voters] == [{1, 3}, {2}, {1, 3}]
+    assert [set(each[each >= 0] // 10) for each in voters] == [{1, 3}, {2}, {1, 3}]
     first, second, third = modes.changes(np.zeros(3, int))
     assert first == third != second
 

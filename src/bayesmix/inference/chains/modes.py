@@ -11,6 +11,8 @@ from bayesmix.support.compiler.jit import entry_point
 
 MOST_VOTERS = 24
 _LEAST_APPLYING = 0.02
+#: Two disputes agree by 4 if they have the same two modes, and by 2 if they have only one in common.
+_SAME_CHANGE = 2.4
 _ROWS_COMPARED = 128  # of one cluster, at the least
 _SLACK = 3  # rows that any two clusters are taken to share, since a stray row means little
 #: A partition is in a mode if it has this share of the likeness that the third most alike has, within bounds.
@@ -103,7 +105,7 @@ class Modes(NamedTuple):
         change, order = np.zeros(len(place), int), np.lexsort([-self.holds.sum(axis=2).min(axis=0), place])
         for left in np.split(order, np.flatnonzero(np.diff(place[order])) + 1):
             while len(left):
-                # Each of the two terms is 2 for a dispute and itself, and near 0 for two unrelated ones.
-                is_same = np.abs(sides[left] @ contrasts[left[0]] + contrasts[left] @ sides[left[0]]) > 2
+                agreement = sides[left] * contrasts[left[0]] + contrasts[left] * sides[left[0]]
+                is_same = np.abs(agreement.sum(axis=1)) > _SAME_CHANGE
                 change[left[is_same]], left = left[0], left[~is_same]
         return change
