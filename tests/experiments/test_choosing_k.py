@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import bayesmix as bm
 from bayesmix.experiments.choosing_k import Search, criterion_for, simplest_near_best
 
-SHORT = {"chains": 2, "warmup": 20, "draws": 60}
+SHORT = {"chains": 2, "warmup": 30, "draws": 60}
 
 
 def searched(data, seed=0):
