@@ -10,7 +10,15 @@ from numpy.random import Generator
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family, Seeding, Survey
 from bayesmix.families.conjugate import ConjugateFormulas
-from bayesmix.families.gaussian import clusters, imputing, learned_scale, measurements, program, projection
+from bayesmix.families.gaussian import (
+    clusters,
+    imputing,
+    learned_scale,
+    measurements,
+    program,
+    projection,
+    refreshing,  # noqa: F401  (it registers operations)
+)
 from bayesmix.families.gaussian.coordinates import Coordinates, check_covariances
 from bayesmix.families.gaussian.covariances import KINDS, Full, StandardPrior
 from bayesmix.families.kernel import Kernel

@@ -11,11 +11,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 from scipy import special
 
 from bayesmix.families import kernel as operations
-from bayesmix.families.gaussian import learned_scale
 from bayesmix.families.gaussian.covariances import StandardPrior
 from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.support.arrays import Array
@@ -160,7 +158,7 @@ def _clear(s: Clusters, slot: int) -> None:
 
 
 @compiled
-def _factorise(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
+def factorise(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
     """Put the Cholesky factor of the posterior scale in `factor`; return its log determinant.
 
     `other` is 1 to pool the second slot's rows with the first's, and 0 to leave them out.
@@ -198,7 +196,7 @@ def _factorise(s: Clusters, first: int, second: int, other: float, rounded: floa
 
 @operations.evidence.register(Clusters)
 def _evidence(s: Clusters, first: int, second: int) -> float:
-    n, after = s.sizes[first] + s.sizes[second], _factorise(s, first, second, 1.0, 0.0)
+    n, after = s.sizes[first] + s.sizes[second], factorise(s, first, second, 1.0, 0.0)
     value = s.gamma_terms[n, 0] - len(s.mean) / 2 * (s.log_precisions[n] - s.log_precisions[0])
     if s.kind == KNOWN:
         return value - after / 2
@@ -225,7 +223,7 @@ def _set_student(
 
 
 @compiled
-def _invert_factor(s: Clusters) -> None:
+def invert_factor(s: Clusters) -> None:
     """In place, row by row."""
     for i in range(len(s.mean)):
         start = i * (i + 1) // 2
@@ -242,14 +240,14 @@ def _invert_factor(s: Clusters) -> None:
 
 
 @inlined
-def _centre(s: Clusters, slot: int, i: int) -> float:
+def centre_of(s: Clusters, slot: int, i: int) -> float:
     return (s.sums[i, slot] + s.prior[PRECISION] * s.mean[i]) / (s.prior[PRECISION] + s.power * s.sizes[slot])
 
 
 @compiled
 def bring_up_to_date(s: Clusters, slot: int, is_fitted: bool) -> None:
     """Unless `is_fitted`, the slot scores a joining row by its plain density, with no power or rounding."""
-    log_determinant, n, s.is_stale[slot] = _factorise(s, slot, slot, 0.0, 0.0), s.sizes[slot], False
+    log_determinant, n, s.is_stale[slot] = factorise(s, slot, slot, 0.0, 0.0), s.sizes[slot], False
     joined = s.gamma_terms[n + 1, 0] if is_fitted else s.gamma_terms[n, 1]
     _set_student(s, slot, 0, s.power if is_fitted else 1.0, joined - s.gamma_terms[n, 0], log_determinant)
     if n:
@@ -257,14 +255,14 @@ def bring_up_to_date(s: Clusters, slot: int, is_fitted: bool) -> None:
             s, slot, LEAVING, -s.power, s.gamma_terms[n - 1, 0] - s.gamma_terms[n, 0], log_determinant
         )
     for i in range(len(s.mean)):
-        s.centres[i, slot] = _centre(s, slot, i)
+        s.centres[i, slot] = centre_of(s, slot, i)
     for side in range(2 if len(s.roundings) and n else 1):
         if len(s.roundings):
             growth = (
-                _factorise(s, slot, slot, 0.0, -s.power if side else s.power * is_fitted) - log_determinant
+                factorise(s, slot, slot, 0.0, -s.power if side else s.power * is_fitted) - log_determinant
             )
             s.student[side * LEAVING + OFFSET, slot] += s.student[side * LEAVING + EXPONENT, slot] * growth
-        _invert_factor(s)
+        invert_factor(s)
         for place in range(len(s.scale)):
             if side:
                 s.leaving[place, slot] = s.factor[place] - s.whitening[place, slot]
@@ -332,70 +330,3 @@ def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
         if s.is_stale[slot]:
             bring_up_to_date(s, slot, own >= 0)
     operations.score(s, row, own, np.int64(0), high, out)
-
-
-@compiled
-def _take_learned_scale(s: Clusters) -> None:
-    units, log_determinant = s.learning.squared_units, 0.0
-    for i in range(len(s.mean)):
-        entry = min(i, len(units) - 1)
-        s.scale[i * (i + 3) // 2 if s.kind == FULL else i] = value = s.learned[entry] / units[entry]
-        log_determinant += math.log(value) * (i == entry)
-    s.prior[LOG_DETERMINANT] = log_determinant
-    if s.learning.moves_precision:
-        s.prior[PRECISION] = learned_scale.PRECISION_A_SCALE * math.exp(log_determinant / len(units))
-        for low in range(0, len(s.log_precisions), WIDTH):
-            sizes = lanes.running_sum(lanes.splat(1.0)) + (low - 1.0)
-            lanes.store(s.log_precisions, low, lanes.log(s.prior[PRECISION] + s.power * sizes))
-
-
-@compiled
-def _draw_precision(s: Clusters, slot: int, diagonal: Array, rng: Generator) -> float:
-    """Draw a cluster's precision and mean. Add the first's diagonal; return the second's squared distance.
-
-    The precision is G'G, where G is Bartlett's factor, transposed, times the whitening matrix.
-    """
-    d, held, distance, chi = len(s.mean), s.power * s.sizes[slot], 0.0, 0.0
-    _factorise(s, slot, slot, 0.0, 0.0)
-    _invert_factor(s)
-    for i in range(d):
-        if i == 0 or s.kind != SPHERICAL:
-            chi = math.sqrt(2 * rng.standard_gamma((s.dof + held * s.step - i * (s.kind == FULL)) / 2))
-        for m in range(i, d if s.kind == FULL else i + 1):
-            s.gaps[m] = chi if m == i else rng.standard_normal()
-        gap = rng.standard_normal() / math.sqrt(s.prior[PRECISION] + held)
-        for j in range(0 if s.kind == FULL else i, d if s.kind == FULL else i + 1):
-            entry = 0.0
-            for m in range(max(i, j), d if s.kind == FULL else i + 1):
-                entry += s.gaps[m] * s.factor[m * (m + 1) // 2 + j if s.kind == FULL else m]
-            diagonal[j] += entry * entry
-            gap += entry * (_centre(s, slot, j) - s.mean[j])
-        distance += gap * gap
-    return distance
-
-
-@operations.rebuild.register(Clusters)
-def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
-    if len(s.learned):
-        _take_learned_scale(s)
-    for slot in range(capacity):
-        operations.clear(s, slot)
-        s.is_stale[slot] = True
-    for row in range(len(labels)):
-        operations.move(s, row, np.int64(labels[row]), np.int64(1))
-
-
-@operations.refresh.register(Clusters)
-def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
-    if len(s.learned):
-        d, clusters, distance = len(s.mean), 0.0, 0.0
-        diagonal = s.gaps[d : 2 * d]
-        for i in range(d):
-            diagonal[i] = 0.0
-        for slot in range(len(sizes)):
-            if sizes[slot]:
-                clusters, distance = clusters + 1, distance + _draw_precision(s, slot, diagonal, rng)
-        means = clusters * d * s.learning.moves_precision
-        spreads = learned_scale.Spreads(clusters * s.dof / 2, diagonal, means, distance)
-        learned_scale.update(s.learned, s.learning.squared_units, spreads, rng)
-    operations.rebuild(s, labels, len(sizes))

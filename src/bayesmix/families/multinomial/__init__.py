@@ -13,7 +13,7 @@ from bayesmix.families.conjugate import Blocks, ConjugateFamily
 from bayesmix.families.design import Linear
 from bayesmix.families.dirichlet import Dirichlet, probabilities
 from bayesmix.families.kernel import Kernel
-from bayesmix.families.multinomial import clusters, proposals  # noqa: F401  (it registers operations)
+from bayesmix.families.multinomial import clusters, proposals, state  # noqa: F401  (two register operations)
 from bayesmix.families.multinomial.formulas import TunedFormulas
 from bayesmix.families.words import Vocabulary, WordCounts, unit_rows, with_entries, words_in_use
 from bayesmix.priors import hyperprior
@@ -76,7 +76,7 @@ class Multinomial(WordCounts, Dirichlet, ConjugateFamily):
     def tuned_kernel(self, data: Dataset) -> Kernel:
         vocabulary = Vocabulary.of(data.width, words_in_use(data))
         by_word = vocabulary.lumped(self._by_word(data.width))
-        return clusters.kernel(
+        return state.kernel(
             vocabulary.narrowed(data.counts), data.width, by_word, self.concentration, self.power
         )
 

@@ -5,16 +5,12 @@ from numpy.random import Generator
 
 from bayesmix.families import kernel
 from bayesmix.families.multinomial.clusters import (
-    END,
-    LENGTH,
-    REPEATED,
-    START,
-    Clusters,
     predictive,
     score_bag,
     total_term,
     word_term,
 )
+from bayesmix.families.multinomial.state import END, LENGTH, REPEATED, START, Clusters
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled
 
