@@ -13,6 +13,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.inference.chains import run, scouts, verdict, warmup
+from bayesmix.inference.chains.ballots import Clusters
 from bayesmix.inference.chains.chain import Chain
 from bayesmix.inference.chains.disputes import MOST_ANCHORS, Disputes
 from bayesmix.inference.chains.library import library_of
@@ -58,10 +59,10 @@ def test_jumps_alone_match_enumeration(family, prior):
     model = bm.Mixture(family, prior).resolve(data)
     seating = Seating(model, model.rows_of(data), 6)
     seated, room = seating.seated(32, np.zeros(6, int), {}, [], rng), region.allocate(6)
-    tables, drawn = library_of(rng.integers(4, size=(4, 20, 6)), None, rng).tables, []
+    ballots, drawn = library_of(rng.integers(4, size=(4, 20, 6)), None, rng).ballots, []
     proposals, is_collapsed = 25 if family.is_conjugate else 60, not seating.kernel.has_sampled
     for _ in range(8000):
-        assert jumps.run(*seated, tables, room, proposals, is_collapsed, np.zeros(0), rng) >= 0
+        assert jumps.run(*seated, ballots, room, proposals, is_collapsed, np.zeros(0), rng) >= 0
         drawn.append(seated.seats.labels.copy())
     expected, every = exact.posterior(6, evidence, law), exact.partitions(6)
     exact.assert_frequencies(exact.partition_number(np.array([drawn])), expected, 0.02)
@@ -85,7 +86,7 @@ def test_one_jump_with_commuters_flows_alike_in_both_directions(apart):
     )
     room, drawn = region.allocate(5), []
     for _ in range(30_000):
-        jumps.run(*seated, library.tables, room, 15, True, np.zeros(0), rng)
+        jumps.run(*seated, library.ballots, room, 15, True, np.zeros(0), rng)
         drawn.append(seated.seats.labels.copy())
     numbers = exact.partition_number(np.array([drawn]))
     expected = exact.posterior(5, exact.multinomial(words, 0.5), exact.pitman_yor(1.5))
@@ -188,7 +189,7 @@ def test_partitions_that_part_the_same_anchors_in_another_way_neither_vote_nor_c
     partitions = np.repeat([0 * rows, rows >= 100, rows >= 185, rows >= 100], 10, axis=0).astype(np.uint16)
     pairs, anchors = np.array([[0, 10], [0, 20], [1, 33]]), np.array([0, 199, 0, 199, 5, 150])
     disputes = Disputes(None, np.full(3, 2), anchors, None, None, None, np.arange(0, 8, 2))
-    modes = Modes.of(partitions, pairs, disputes, 40)
+    modes = Modes.of(Clusters.of(partitions), pairs, disputes, 40)
     voters = modes.voters(np.random.default_rng(0))[:, 1]
     assert [set(each[each >= 0] // 10) for each in voters] == [{1, 3}, {2}, {1, 3}]
     first, second, third = modes.changes(np.zeros(3, int))

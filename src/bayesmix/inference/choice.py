@@ -19,14 +19,14 @@ def peak_of(scores: Array, log_priors: Array, high: int) -> float:
 
 
 @inlined
-def log_total(scores: Array, log_priors: Array, high: int) -> float:
-    """log(sum(exp(scores + log_priors))) below `high`."""
-    peak, total = peak_of(scores, log_priors, high), 0.0
+def log_total(scores: Array, log_priors: Array, high: int, negligible: float) -> float:
+    """log(sum(exp(scores + log_priors))) below `high`, less any terms that are `negligible` nats down."""
+    peak, sums = peak_of(scores, log_priors, high), lanes.splat(0.0)
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
-        if lanes.count_at_most(logs, -NEGLIGIBLE) < WIDTH:
-            total += lanes.last(lanes.running_sum(lanes.exp(logs)))
-    return peak + math.log(total)
+        if lanes.count_at_most(logs, -negligible) < WIDTH:
+            sums += lanes.exp(logs)
+    return peak + math.log(lanes.total(sums))
 
 
 @inlined

@@ -5,34 +5,23 @@ Nothing here needs to be accurate: a jump is exact under any library that does n
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.random import Generator
 
+from bayesmix.inference.chains.ballots import Ballots, Clusters, ballots_of
+from bayesmix.inference.chains.blocks import blocks_in
 from bayesmix.inference.chains.disputes import disputes_in
 from bayesmix.inference.chains.lottery import Lottery
-from bayesmix.inference.chains.modes import Modes, sorted_by_cluster
+from bayesmix.inference.chains.modes import Modes
 from bayesmix.support.arrays import Array, spread_out
 
 _LABELS_KEPT, _MOST_PARTITIONS, _LEAST_PARTITIONS = 8_000_000, 112, 8
 _LABELS_COMPARED, _MOST_PAIRS, _LEAST_PAIRS = 6_000_000, 400, 8
-_MOST_SCOUTED = 48
+_MOST_SCOUTED = 60
 _TICKETS_COSTED = 48
-TRIAL_ROUNDS, _PROSPECTING_ROUNDS = 8, 2
-
-
-class Tables(NamedTuple):
-    """A library as compiled code reads it."""
-
-    partitions: Array
-    voters: Array
-    starts: Array
-    anchors: Array
-    lottery: Array
-    members: Array  # each partition's rows, sorted by cluster
-    bounds: Array  # of each cluster in those
+TRIAL_ROUNDS, _PROSPECTING_ROUNDS = 8, 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +35,8 @@ class Library:
     starts: Array  # of each dispute's rows in `anchors`
     anchors: Array
     lottery: Array  # disputes, each as often as it should be proposed
+    block_rows: Array
+    blocks: Array  # tickets x (start, end) in `block_rows`
     applies: float  # the share of proposals that find a chain in one of their two groupings
     rows: float  # that a proposal moves, on average
     seats: float  # that it scores, on average
@@ -57,21 +48,32 @@ class Library:
     effort: float = 1.0  # on jumps, relative to what the urgency calls for
     is_useful: bool = True  # or else hardly any jump was accepted under the last two libraries
 
-    def anchors_of(self, dispute: int) -> Array:
-        return self.anchors[self.starts[dispute] : self.starts[dispute + 1]]
+    @functools.cached_property
+    def anchors_by_dispute(self) -> list[Array]:
+        return np.split(self.anchors, self.starts[1:-1])
 
     @functools.cached_property
     def clusters(self) -> int:
         return len(np.unique(self.partitions[0]))
 
     @functools.cached_property
-    def tables(self) -> Tables:
-        given = self.partitions, self.voters, self.starts, self.anchors, self.lottery
-        return Tables(*given, *sorted_by_cluster(self.partitions))
+    def block_size(self) -> float:
+        return float(np.diff(self.blocks).mean())
+
+    @functools.cached_property
+    def _sorted(self) -> Clusters:
+        return Clusters.of(self.partitions)
+
+    def ballots_for(self, lottery: Array) -> Ballots:
+        return ballots_of(self._sorted, self.anchors_by_dispute, self.voters, lottery)
+
+    @functools.cached_property
+    def ballots(self) -> Ballots:
+        return self.ballots_for(self.lottery)
 
 
-#: Tries a sample of some tickets. Gives the disputes tried, and each one's log acceptance ratio or NaN.
-type Trial = Callable[[Library, Array, Generator], tuple[Array, Array]]
+#: Tries samples of a lottery. For each partition tried from, it gives the disputes and their log ratios.
+type Trial = Callable[[Library, Generator], Iterable[tuple[Array, Array]]]
 
 
 def partitions_wanted(chains: int, n: int) -> int:
@@ -101,24 +103,23 @@ def library_of(
     disputes = disputes_in(partitions, pairs, rng)
     if disputes is None:
         return None
-    modes = Modes.of(partitions, pairs[disputes.pair], disputes, held)
+    modes = Modes.of(clusters := Clusters.of(partitions), pairs[disputes.pair], disputes, held)
     anchors = np.split(disputes.anchors, disputes.starts[1:-1])
     voters, lottery = modes.voters(rng), Lottery.of(disputes, modes, partitions, latest)
+    blocks = blocks_in(partitions[:held], rng)
 
-    def as_tried() -> Library:
-        tickets = lottery.tickets()
+    def proposing(tickets: Array) -> Library:
         rows = (modes.applies * disputes.rows)[tickets]
-        commuters = [
-            modes.applies[each] * _commuters(partitions, voters[each], anchors[each])
-            for each in tickets[spread_out(len(tickets), _TICKETS_COSTED)]
-        ]
-        return Library(
+        costed = tickets[spread_out(len(tickets), _TICKETS_COSTED)]
+        commuters = modes.applies[costed] * ballots_of(clusters, anchors, voters, costed).commuters
+        library = Library(
             partitions,
             len(scouted),
             voters,
             disputes.starts,
             disputes.anchors,
             tickets,
+            *blocks,
             applies=float(modes.applies[tickets].mean()),
             rows=float(rows.mean()),
             seats=float(np.mean(rows * (disputes.counts[tickets] + 1) / 2)),
@@ -127,14 +128,14 @@ def library_of(
             leads=lottery.leads(),
             is_mature=bool(earlier and earlier.scouts),
         )
+        vars(library).update(_sorted=clusters, anchors_by_dispute=anchors)  # they are slow to work out again
+        return library
 
     if trial:
-        untried = as_tried()
         for turn in range(TRIAL_ROUNDS):
-            lottery.add_trials(
-                *trial(untried, lottery.tickets(is_prospecting=turn < _PROSPECTING_ROUNDS), rng)
-            )
-    return as_tried()
+            for tried in trial(proposing(lottery.tickets(turn < _PROSPECTING_ROUNDS)), rng):
+                lottery.add_trials(*tried)
+    return proposing(lottery.tickets())
 
 
 def _with_remembered(
@@ -151,10 +152,3 @@ def _with_remembered(
     own = own.reshape(chains, -1, n)
     kept = spread_out(own.shape[1], count if earlier.is_mature else count // 7 + 1)
     return np.concatenate([own[:, kept], recent], axis=1), [*found, *scouted][-_MOST_SCOUTED:]
-
-
-def _commuters(partitions: Array, voters: Array, anchors: Array) -> int:
-    """How many rows only some of the voters have with an anchor."""
-    voting = partitions[voters[voters >= 0]]
-    is_inside = functools.reduce(np.logical_or, (voting == voting[:, [anchor]] for anchor in anchors))
-    return int(np.count_nonzero(is_inside.any(axis=0) & ~is_inside.all(axis=0)))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from bayesmix.inference.chains.ballots import Clusters
 from bayesmix.inference.chains.disputes import Disputes, groupings_of
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import entry_point
@@ -17,13 +18,6 @@ _ROWS_COMPARED = 128  # of one cluster, at the least
 _SLACK = 3  # rows that any two clusters are taken to share, since a stray row means little
 #: A partition is in a mode if it has this share of the likeness that the third most alike has, within bounds.
 _NEARLY, _LEAST_LIKENESS, _ENOUGH_LIKENESS = 0.85, 0.55, 0.8
-
-
-def sorted_by_cluster(partitions: Array) -> tuple[Array, Array]:
-    """Each partition's rows, and the bounds of each cluster among those."""
-    slots = int(partitions.max()) + 1
-    sizes = [np.bincount(labels + 1, minlength=slots + 1) for labels in partitions.astype(np.int64)]
-    return np.argsort(partitions, axis=1, kind="stable").astype(np.int32), np.cumsum(sizes, 1)
 
 
 @entry_point
@@ -69,13 +63,13 @@ class Modes(NamedTuple):
     applies: Array  # the share of the chains' partitions that group a dispute's anchors in either way
 
     @classmethod
-    def of(cls, partitions: Array, pairs: Array, disputes: Disputes, held: int) -> Modes:
+    def of(cls, clusters: Clusters, pairs: Array, disputes: Disputes, held: int) -> Modes:
+        partitions, members, bounds = clusters
         groupings, by_row = groupings_of(partitions, disputes), np.ascontiguousarray(partitions.T)
         is_alike = groupings == np.take_along_axis(groupings, pairs, 1).T[..., None]
         likeness, scratch = is_alike.astype(np.float32, order="C"), np.zeros(len(partitions), np.int32)
-        clusters = sorted_by_cluster(partitions)
         for own, out in zip(np.ascontiguousarray(pairs.T), likeness, strict=True):
-            _lower_to_likeness(by_row, *clusters, disputes.starts, disputes.anchors, own, out, scratch)
+            _lower_to_likeness(by_row, members, bounds, disputes.starts, disputes.anchors, own, out, scratch)
         third = np.sort(likeness)[..., -min(4, len(partitions)), None]  # the first is the partition itself
         holds = likeness >= np.clip(_NEARLY * third, _LEAST_LIKENESS, _ENOUGH_LIKENESS)
         applies = np.maximum(is_alike[..., :held].mean(axis=2).sum(axis=0), _LEAST_APPLYING)

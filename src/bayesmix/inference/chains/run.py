@@ -24,10 +24,9 @@ _BATCH_WORK = 3e8
 _ADAPTING_SHARE = 0.5
 #: So the first draws, and the first under a new library, take one part in this many of what is left.
 _FIRST_TURNS = 7
-#: With more than this spent before its library is made, the first draws end too late for a renewal.
-_LEADING_SHARE = 0.3
-#: Leads to follow where a later library can learn from them, and where only the verdict can.
-_LEADS, _LAST_LEADS = 10, 3
+#: Chains follow leads only until this share is spent, since another library must learn from them.
+_LEADING_SHARE = 0.35
+_SEARCHES = 2  # by scouts, in a run that needs jumps; more follow while they find better modes
 #: A run that needs this many times its draws gets a first library, or a new one; others just sample on.
 _SHORTFALL_TO_JUMP, _SHORTFALL_TO_RENEW = 12.0, 4.0
 #: Where the budget buys this many sweeps, chains first try without jumps, which would double a sweep's cost.
@@ -66,6 +65,8 @@ class Run:
     #: A chain's sweeps and mean operations when that library came, which set what a sweep costs.
     renewed_at: tuple[int, float] = (0, 0.0)
     were_jumps_refused: bool = False  # under the library before that
+    is_led: bool = False  # chains were put in modes of unknown mass when this library came
+    searches: int = 0  # by scouts so far
     #: Chains x draws of the log joint, from just before the last scouts went out.
     before_scouts: Array | None = None
 
@@ -191,39 +192,40 @@ class Run:
 
     def _renew(self, chains: list[Chain], visited: Array, heights: Array, sampler: Jumping) -> None:
         """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
-        is_first, spent = self.before_scouts is None, statistics.fmean(chain.work for chain in chains)
+        is_first, spent = not self.searches, statistics.fmean(chain.work for chain in chains)
         found, work = scouted(chains, sampler, self.warmup, is_first) if self._are_scouts_due else ([], 0.0)
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found, trying)
-        if library and library.scouts:
-            chains = following_leads(chains, library, sampler, self.warmup, self._leads_to_follow(spent))
+        is_led = bool(library and library.scouts and len(library.leads)) and self._may_lead(
+            spent, bool(found)
+        )
+        if library and is_led:
+            chains = following_leads(chains, library, sampler, self.warmup)
         were_refused, added = not self._are_jumps_accepted, work / len(chains) + _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,
             is_useful=not (were_refused and self.were_jumps_refused),
         )
-        self.were_jumps_refused = were_refused
+        self.were_jumps_refused, self.is_led = were_refused, is_led
         if found:
+            self.searches += 1
             self.before_scouts = heights[:, heights.shape[1] // 2 :].copy()
         self.chains = [dataclasses.replace(x, work=x.work + added, jumps=(0, 0)) for x in chains]
         self.renewed_at = chains[0].sweeps, statistics.fmean(chain.work for chain in self.chains)
 
     @property
     def _are_scouts_due(self) -> bool:
-        """They go out after every second window, and after draws until they find nothing better."""
+        """They go out after the first window and the last but one, or after draws."""
         if self.windows:
-            return len(self.windows) % 2 == 1
-        return self.before_scouts is None or self.verdict().is_still_climbing
+            return self.searches < (_SEARCHES if len(self.windows) <= 2 else 1)
+        return self.searches < (_SEARCHES if self.is_led else 1) or self.verdict().is_still_climbing
 
-    def _leads_to_follow(self, spent: float) -> int:
-        """A chain that follows a lead may stay there until a later library has learned from it."""
-        if len(self.windows) > 1:
-            return _LEADS
-        if self._is_stated:
-            return 0
-        may_renew = spent < _LEADING_SHARE * self.budget and (self.windows or self.before_scouts is None)
-        return _LEADS if may_renew else _LAST_LEADS
+    def _may_lead(self, spent: float, has_scouted: bool) -> bool:
+        """A chain may be stuck where a lead put it, so the last library sends none anywhere."""
+        if self.windows:
+            return len(self.windows) > 1
+        return has_scouted and spent < _LEADING_SHARE * self.budget
 
     @property
     def _are_jumps_accepted(self) -> bool:
@@ -246,15 +248,17 @@ class Run:
             len(self.chains) < 2
             or affordable < served // 8
             or self.draws >= MOST_DRAWS
-            or self._is_enough(is_early)
+            or (self._is_enough(is_early) and not (self.is_led and may_adapt))
         ):
             self.is_finished = True
             return
         within_reach = 1 + min(affordable, MOST_DRAWS - self.draws) / served
         if may_adapt and self._needs_new_library(within_reach) and affordable >= max(served, _LEAST_DRAWS):
-            # A first library only has to bring the chains together, so its turn is short.
-            wanted = max(1.2 * served, min(affordable / _FIRST_TURNS, DRAWS)) if self.library else served / 3
+            is_first = self.library is None
             self._renew(self.chains, self.partitions(), self.traces()["lp"], sampler)
+            # A first library only has to bring the chains together, and one with leads to explore them.
+            wanted = max(1.2 * served, min(affordable / _FIRST_TURNS, DRAWS))
+            wanted = served / 3 if is_first else served if self.is_led else wanted
             self.library_from, more = self.draws, min(affordable, max(math.ceil(wanted), _LEAST_DRAWS))
             self.draws, self.discarded = self.draws + more, self.draws + more // 8
         elif not is_early and min(self._open_shortfalls(), default=math.inf) > 3 * within_reach:
@@ -268,11 +272,13 @@ class Run:
     def _needs_new_library(self, within_reach: float) -> bool:
         """Renewing costs the draws so far, so those must be cheap, or far from enough."""
         verdict = self.verdict()
-        if verdict.converged or verdict.is_still_climbing:
-            return verdict.is_still_climbing
+        if self.is_led or verdict.is_still_climbing:
+            return True
+        if verdict.converged:
+            return False
         if not self._needs_jumps:
             return verdict.shortfall > min(within_reach / 2, _SHORTFALL_TO_JUMP)
-        limit = _SHORTFALL_TO_RENEW if within_reach > _CHEAP_REACH else within_reach
+        limit = _SHORTFALL_TO_RENEW if within_reach > _CHEAP_REACH else 2 * within_reach
         return verdict.shortfall > limit or not self._are_jumps_accepted
 
     def _is_enough(self, is_early: bool) -> bool:

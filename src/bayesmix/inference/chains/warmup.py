@@ -5,6 +5,7 @@ wait for each other, so the outcome does not depend on which of them ran first.
 """
 
 import dataclasses
+import enum
 import math
 from typing import Protocol
 
@@ -18,10 +19,18 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.threads import map_threads
 
 #: Of the warm-up. What is left lets the chains settle under the last library.
-_WINDOW_ENDS = (0.25, 0.4, 0.6, 0.85)
+_WINDOW_ENDS = (0.22, 0.42, 0.65, 0.95)
 _LEAST_SWEEPS, _FIRST_STOPS = 24, 10
 _APART = 1.1  # times as far
 _STRANDED_FACTOR, _CROWDED_FACTOR, _STRANDED_NATS = 1.25, 2.0, 100.0
+
+
+class Start(enum.Enum):
+    """How a scout's labels are made from a chain's."""
+
+    AFRESH = enum.auto()  # random clusters, about as many
+    CUT = enum.auto()  # each cluster in random halves
+    MELTED = enum.auto()  # the rows of about half of the clusters are scattered among the others
 
 
 class Jumping(Protocol):
@@ -44,8 +53,8 @@ class Jumping(Protocol):
     def settled(self, position: Position, labels: Array, sweeps: int, rng: Generator) -> Batch:
         """Sweeps without merges from other labels, or from its own if the prior allows fewer clusters."""
 
-    def scout(self, position: Position, is_fresh: bool, sweeps: int, rng: Generator) -> Batch:
-        """A short run from random clusters, or else from the position's with each cut in two at random."""
+    def scout(self, position: Position, start: Start, sweeps: int, rng: Generator) -> Batch:
+        """A short run from other labels than the position's."""
 
     def jump_cost(self, library: Library) -> float:
         """Operations in a proposal, on average."""
@@ -82,18 +91,21 @@ def are_apart(visited: Array) -> bool:
 def trial(chains: list[Chain], visited: Array, sampler: Jumping, work: float) -> Trial:
     """Proposes jumps from partitions that the chains visited. All its rounds cost each chain `work`."""
 
-    def run(library: Library, tickets: Array, rng: Generator) -> tuple[Array, Array]:
+    def run(library: Library, rng: Generator) -> list[tuple[Array, Array]]:
+        tickets = library.lottery
         count = min(math.ceil(work / TRIAL_ROUNDS / sampler.jump_cost(library)), len(tickets))
 
         def from_chain(number: int) -> tuple[Array, Array]:
             own = rngs[number]
             drawn = (np.arange(count) + own.random()) * len(tickets) / count
-            disputes, labels = tickets[drawn.astype(int)], own.choice(visited[number])
+            disputes, labels = (
+                tickets[drawn.astype(int)],
+                own.choice(visited[number, visited.shape[1] // 3 :]),
+            )
             return disputes, sampler.try_jumps(chains[number].position, labels, library, disputes, own)
 
         rngs = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(chains))]
-        disputes, ratios = zip(*map_threads(from_chain, range(len(chains))), strict=True)
-        return np.concatenate(disputes), np.concatenate(ratios)
+        return list(map_threads(from_chain, range(len(chains))))
 
     return run
 

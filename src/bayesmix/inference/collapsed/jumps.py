@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.inference.chains.library import Library, Tables
+from bayesmix.inference.chains.ballots import Ballots
+from bayesmix.inference.chains.library import Library
 from bayesmix.inference.collapsed import region, reseating
 from bayesmix.inference.collapsed.moves import link_members
 from bayesmix.inference.collapsed.partition import (
@@ -24,7 +25,7 @@ from bayesmix.inference.collapsed.partition import (
     draft_slot,
     reassign,
 )
-from bayesmix.inference.collapsed.region import ALL, ANCHORS, COMMUTERS, PRESENT, PROPOSED, Region
+from bayesmix.inference.collapsed.region import ALL, ANCHORS, PRESENT, PROPOSED, Region
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import compiled, entry_point
@@ -33,8 +34,6 @@ from bayesmix.support.compiler.reference import by_reference
 #: Operations for jumps, relative to the rest of a sweep: where the chains mix, where they are stuck,
 #: and where jumps are hardly ever accepted.
 _LEAST_SHARE, _MOST_SHARE, _SHARE_IF_USELESS = 0.5, 3.5, 0.1
-#: The share of proposals with one voter a side, since partitions with one grouping may be in several modes.
-_ONE_VOTER = 0.2
 _HOPELESS = 30.0  # a trial gives up on a log acceptance ratio this far below 0
 _WORK_BETWEEN_BOUTS = 4e6  # which makes the calls from Python cheap beside the sweeps
 
@@ -79,14 +78,12 @@ def _reseat(state: Any, p: Partition, law: Law, r: Region, side: int, least: flo
 
 
 @compiled
-def _jump(
-    state: Any, p: Partition, law: Law, r: Region, there: Array, is_trial: bool, rng: Generator
-) -> float:
+def _jump(state: Any, p: Partition, law: Law, r: Region, is_trial: bool, rng: Generator) -> float:
     """Returns by how much the proposal passed, or -inf if it failed, or NaN if the slots ran out."""
     margin = (_HOPELESS if is_trial else rng.standard_exponential()) - _log_joint(
         state, p, law, r, PRESENT, rng
     )
-    if not region.find_slots(p, r, there):
+    if not region.find_slots(p, r):
         return math.nan
     log_q = _reseat(state, p, law, r, PROPOSED, -math.inf, rng)
     if math.isnan(log_q) or p.tally[CLUSTERS] + r.ends[ANCHORS] >= draft_slot(p):
@@ -111,7 +108,7 @@ def run(
     state: Any,
     p: Partition,
     law: Law,
-    library: Tables,
+    ballots: Ballots,
     r: Region,
     proposals: int,
     is_collapsed: bool,
@@ -125,32 +122,23 @@ def run(
     and notes the log acceptance ratio of each that applies.
     """
     state, p, law, r = by_reference(state), by_reference(p), by_reference(law), by_reference(r)
-    library, accepted, is_trial = by_reference(library), 0, len(ratios) > 0
+    ballots, accepted, is_trial = by_reference(ballots), 0, len(ratios) > 0
     link_members(p)
     for row in range(len(p.flags)):
         p.flags[row] = 0
     # With a fixed count, a chain that accepts every jump between two modes would always end where it began.
     for step in range(proposals if is_trial else proposals + (rng.random() < 0.5)):
-        dispute = library.lottery[step if is_trial else int(rng.random() * len(library.lottery))]
-        anchors = library.anchors[library.starts[dispute] : library.starts[dispute + 1]]
-        here, there = library.voters[dispute, 0], library.voters[dispute, 1]
-        if region.groups_alike(p.labels, library.partitions[there[0]], anchors):
-            here, there = there, here
-        elif not region.groups_alike(p.labels, library.partitions[here[0]], anchors):
+        dispute = ballots.lottery[step if is_trial else int(rng.random() * len(ballots.lottery))]
+        held = region.side_held(p.labels, ballots, dispute)
+        if held < 0:
             continue
-        r.ends[ANCHORS] = r.ends[ALL] = len(anchors)
-        for place, anchor in enumerate(anchors):
-            r.rows[place], p.flags[anchor] = anchor, 1
-        asked = 1 if rng.random() < _ONE_VOTER else len(here)
-        region.count_votes(r, library, PRESENT, here[:asked])
-        region.count_votes(r, library, PROPOSED, there[:asked])
-        if is_collapsed:
-            region.enlist_commuters(p, r, rng)
-        r.ends[COMMUTERS] = r.ends[ALL]
-        region.enlist_members(p, r, rng)
+        start, middle = ballots.bounds[dispute, 0], ballots.bounds[dispute, 1]
+        commuters = ballots.rows[middle : ballots.bounds[dispute, 2] if is_collapsed else middle]
+        region.set_guides(r, ballots, dispute, held, rng)
+        region.enlist(p, r, ballots.rows[start:middle], commuters, rng)
         region.note_seats(p, r, PRESENT)
-        margin = _jump(state, p, law, r, library.partitions[there[0]], is_trial, rng)
-        region.clear_votes(r)
+        margin = _jump(state, p, law, r, is_trial, rng)
+        region.clear_guides(r, ballots, dispute)
         if math.isnan(margin):
             return -1
         if is_trial:

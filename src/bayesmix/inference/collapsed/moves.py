@@ -198,24 +198,42 @@ def move_group(state: Any, p: Partition, law: Law, alike: Affinity, rng: Generat
             if wait < 0:  # bonds are the events of one Poisson process along the edges
                 p.rows[count], p.flags[other] = other, 1
                 count, wait = count + 1, rng.standard_exponential() / strength
-    group, target = p.rows[:count], own
-    if 1 < count <= limit:
-        is_whole = count == p.sizes[own]
-        spare = own if is_whole else p.tally[SPARE]
-        high = lanes_to(max(p.tally[TOP], spare + 1))
-        for slot in range(high):
-            size = p.sizes[slot] - count * (slot == own)
-            p.slot_values[slot] = law.log_rising[size + count] - law.log_rising[size] if size else -math.inf
-        p.slot_values[spare] = law.log_open[p.tally[CLUSTERS] - is_whole] + law.log_rising[count]
-        for row in group:
-            for edge in range(graph.starts[row], graph.starts[row + 1]):
-                other = graph.items[edge]
-                if not p.flags[other]:
-                    p.slot_values[p.labels[other]] -= strength * graph.values[edge]
-        kernel.score_group(state, group, own, high, p.scores)
-        target = choose(p.scores, p.slot_values, high, rng.random())
-    for row in group:
+    is_moved = 1 < count <= limit
+    if is_moved:
+        _draw_cluster(state, p, law, alike, p.rows[:count], strength, rng)
+    for row in p.rows[:count]:
         p.flags[row] = 0
-        if target != own:
-            reassign(state, p, law, np.int64(row), target)
-    return done, count if 1 < count <= limit else 0
+    return done, count * is_moved
+
+
+@compiled
+def move_block(state: Any, p: Partition, law: Law, alike: Affinity, rows: Array, rng: Generator) -> None:
+    """If some given rows share a cluster, draw it anew."""
+    for row in rows:
+        if p.labels[row] != p.labels[rows[0]]:
+            return
+    _draw_cluster(state, p, law, alike, rows, 0.0, rng)
+
+
+@compiled
+def _draw_cluster(
+    state: Any, p: Partition, law: Law, alike: Affinity, group: Array, strength: float, rng: Generator
+) -> None:
+    """For a group that was grown along bonds of some `strength`, and is marked in `flags` if that is not 0."""
+    own, count, graph = np.int64(p.labels[group[0]]), len(group), alike.neighbours
+    is_whole = count == p.sizes[own]
+    spare = own if is_whole else p.tally[SPARE]
+    high = lanes_to(max(p.tally[TOP], spare + 1))
+    for slot in range(high):
+        size = p.sizes[slot] - count * (slot == own)
+        p.slot_values[slot] = law.log_rising[size + count] - law.log_rising[size] if size else -math.inf
+    p.slot_values[spare] = law.log_open[p.tally[CLUSTERS] - is_whole] + law.log_rising[count]
+    for row in group[: count if strength else 0]:
+        for edge in range(graph.starts[row], graph.starts[row + 1]):
+            other = graph.items[edge]
+            if not p.flags[other]:
+                p.slot_values[p.labels[other]] -= strength * graph.values[edge]
+    kernel.score_group(state, group, own, high, p.scores)
+    target = choose(p.scores, p.slot_values, high, rng.random())
+    for row in group[: count if target != own else 0]:
+        reassign(state, p, law, np.int64(row), target)

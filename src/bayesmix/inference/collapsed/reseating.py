@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from bayesmix.families import kernel
 from bayesmix.families.kernel import NOWHERE
-from bayesmix.inference.choice import choose, log_total
+from bayesmix.inference.choice import NEGLIGIBLE, choose, log_total
 from bayesmix.inference.collapsed import region
 from bayesmix.inference.collapsed.partition import (
     CLUSTERS,
@@ -23,15 +23,26 @@ from bayesmix.inference.collapsed.partition import (
     log_join,
     reassign,
 )
-from bayesmix.inference.collapsed.region import ALL, ANCHORS, COMMUTERS, INSIDE, PRESENT, PROPOSED, Region
+from bayesmix.inference.collapsed.region import (
+    ALL,
+    ANCHORS,
+    COMMUTERS,
+    IF_INSIDE,
+    IF_OUTSIDE,
+    PRESENT,
+    PROPOSED,
+    STAYS,
+    WAITS,
+    Region,
+)
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.jit import compiled, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
-_CLEAR_MAJORITY = 0.85
-_NEGLIGIBLE = 30.0  # a seat this far below the best is given that weight; any floor is valid
+_FLOOR = 30.0  # a seat this far below the best is given that weight; any floor is valid
+_MINOR = 6.0  # clusters this far below the best add little to a commuter's wish to leave
 
 
 @compiled
@@ -54,24 +65,16 @@ def _move(state: Any, p: Partition, law: Law, r: Region, place: int, slot: int) 
 
 @compiled
 def launch(state: Any, p: Partition, law: Law, r: Region, side: int) -> None:
-    """Seat each row with the anchor that has a clear majority of its votes, or let it wait for the scan.
-
-    A row comes in from another cluster only if all voters agree. Doubtful rows often hold on to each
-    other, so a scan could not undo a guess at where they all belong.
-    """
+    """Seat each row with its guide. One that has none stays in another cluster, or waits for the scan."""
     r.outside[0] = 0.0
     for place in range(r.ends[ALL]):
-        row, best = np.uint32(r.rows[place]), 0
-        for anchor in range(1, r.ends[ANCHORS]):
-            best = anchor if r.votes[row, side, anchor] > r.votes[row, side, best] else best
+        row = np.uint32(r.rows[place])
         is_commuter = r.ends[ANCHORS] <= place < r.ends[COMMUTERS]
-        if is_commuter and not region.has_anchor(r, 1 - side, p.labels[row]):
-            r.homes[place] = p.labels[row]
-            is_seated = r.votes[row, side, best] == r.voters[side]
-        else:
-            r.homes[place] = NOWHERE
-            is_seated = r.votes[row, side, best] > _CLEAR_MAJORITY * r.votes[row, side, INSIDE]
-        _move(state, p, law, r, place, r.slots[side, best] if is_seated else np.int64(r.homes[place]))
+        is_outside = is_commuter and not region.has_anchor(r, 1 - side, p.labels[row])
+        r.homes[place] = p.labels[row] if is_outside else NOWHERE
+        guide = r.guides[row, side, IF_OUTSIDE if is_outside else IF_INSIDE]
+        if guide != STAYS:
+            _move(state, p, law, r, place, NOWHERE if guide == WAITS else r.slots[side, guide])
     for slot in r.options[: region.list_options(r, side)]:
         kernel.fit_launch(state, r.members[: region.list_members(p, r, slot)], slot)
 
@@ -88,7 +91,7 @@ def _weigh_everywhere(state: Any, p: Partition, law: Law, row: int, spare: int, 
         lanes.store(p.slot_values, low, lanes.load(p.log_join, low))
     if own != NOWHERE:
         p.slot_values[own] = log_join(law, p.sizes[own] - 1)
-    p.slot_values[spare] = max(law.log_open[p.tally[CLUSTERS]], -_NEGLIGIBLE)
+    p.slot_values[spare] = max(law.log_open[p.tally[CLUSTERS]], -_FLOOR)
     for slot in barred:
         p.slot_values[slot] = -math.inf
     return high
@@ -105,7 +108,7 @@ def _weigh_options(p: Partition, law: Law, own: int, options: Array) -> float:
         peak = max(peak, p.scores[slot])
     for slot in options:
         gap = p.scores[slot] - peak
-        likelihood = 1.0 if gap == 0 else math.exp(gap) if gap > -_NEGLIGIBLE else math.exp(-_NEGLIGIBLE)
+        likelihood = 1.0 if gap == 0 else math.exp(gap) if gap > -_FLOOR else math.exp(-_FLOOR)
         p.scores[slot] = (p.sizes[slot] - (slot == own) + law.offset if p.sizes[slot] else 1.0) * likelihood
         total += p.scores[slot]
     return total
@@ -130,27 +133,35 @@ def _in_turn(side: int, start: int, end: int, step: int) -> int:
 
 
 @compiled
+def _put_in_order(p: Partition, r: Region, side: int) -> None:
+    """Commuters come last. Among them and among the others, the rows that wait come first."""
+    count = 0
+    for start, end in ((r.ends[COMMUTERS], r.ends[ALL]), (r.ends[ANCHORS], r.ends[COMMUTERS])):
+        for wants_waiting in (True, False):
+            for step in range(end - start):
+                r.order[count] = place = _in_turn(side, start, end, step)
+                count += (p.labels[np.uint32(r.rows[place])] == NOWHERE) == wants_waiting
+
+
+@compiled
 def scan(state: Any, p: Partition, law: Law, r: Region, side: int, least: float, rng: Generator) -> float:
     """Among the anchors' clusters, and for a commuter also all others as one option.
 
-    A commuter that takes that option goes home, or has none and waits. Commuters come last on both sides.
+    A commuter that takes that option goes home, or has none and waits.
     It gives up once the result is certain to be below `least`.
     """
     count, log_q, product = region.list_options(r, side), 0.0, 1.0
-    members = r.ends[ALL] - r.ends[COMMUTERS]
-    for step in range(r.ends[ALL] - r.ends[ANCHORS]):
-        is_commuter = step >= members
-        if is_commuter:
-            place = _in_turn(side, r.ends[ANCHORS], r.ends[COMMUTERS], step - members)
-        else:
-            place = _in_turn(side, r.ends[COMMUTERS], r.ends[ALL], step)
+    _put_in_order(p, r, side)
+    order = r.order[: r.ends[ALL] - r.ends[ANCHORS]]
+    for step, place in enumerate(order):
+        is_commuter = place < r.ends[COMMUTERS]
         row, slot = np.int64(r.rows[place]), r.options[0]
         own, options, elsewhere = np.int64(p.labels[row]), r.options[: count + is_commuter], p.tally[SPARE]
         if is_commuter:
-            following = np.int64(r.rows[min(place + 1, r.ends[ALL] - 1) if side == PRESENT else place - 1])
+            following = np.int64(r.rows[order[min(step + 1, len(order) - 1)]])
             kernel.anticipate(state, following, r.options[0], lanes_to(p.tally[TOP]))
             high = _weigh_everywhere(state, p, law, row, elsewhere, options[:-1])
-            options[-1], p.scores[elsewhere] = elsewhere, log_total(p.scores, p.slot_values, high)
+            options[-1], p.scores[elsewhere] = elsewhere, log_total(p.scores, p.slot_values, high, _MINOR)
         elif count > 1:
             kernel.score_slots(state, row, own, options, p.scores)
         if len(options) > 1:
@@ -183,7 +194,7 @@ def seat_leavers(state: Any, p: Partition, law: Law, r: Region, side: int, rng: 
             if spare >= draft_slot(p):
                 return math.nan
             high = _weigh_everywhere(state, p, law, row, spare, barred)
-            log_q -= log_total(p.scores, p.slot_values, high)
+            log_q -= log_total(p.scores, p.slot_values, high, NEGLIGIBLE)
             if side == PROPOSED:
                 slot = choose(p.scores, p.slot_values, high, rng.random())
             log_seat = _log_seat(state, p, law, r, row, slot)

@@ -10,9 +10,11 @@ import numpy as np
 
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.kernel import states_in
+from bayesmix.inference.chains.ballots import Ballots
 from bayesmix.inference.chains.chain import Batch, Position
 from bayesmix.inference.chains.disputes import MOST_ANCHORS
-from bayesmix.inference.chains.library import Library, Tables
+from bayesmix.inference.chains.library import Library
+from bayesmix.inference.chains.warmup import Start
 from bayesmix.inference.collapsed import jumps, mass, partition, region, sweep
 from bayesmix.inference.collapsed.affinity import affinity
 from bayesmix.inference.collapsed.prediction import CollapsedPredictor
@@ -30,6 +32,7 @@ SHARES, EXPLICIT_SHARES = (0.4, 1.2), (1.5, 0.0)
 _CACHED_ROWS = 4000
 #: From this many dense rows, a scan melts copies so slowly that splits and merges get as much as it does.
 _ROWS_FOR_COPIES = 8000
+_BLOCK_SHARE = 0.25  # likewise, for moves of the library's blocks
 _SWEEPS_A_ROUND = 4
 #: Splits with explicit parameters cost as much as jumps do, and make way for them.
 _EXPLICIT_SHARES_BESIDE_JUMPS = 0.25
@@ -123,15 +126,19 @@ class CollapsedSampler:
         is_allowed = len(np.unique(labels)) <= self.model.prior.most_clusters
         return self._short_run(position, labels if is_allowed else position.labels, _NO_MERGES, sweeps, rng)
 
-    def scout(self, position: Position, is_fresh: bool, sweeps: int, rng: np.random.Generator) -> Batch:
+    def scout(self, position: Position, start: Start, sweeps: int, rng: np.random.Generator) -> Batch:
         """After cuts it makes no merges, so a worthless half melts away, and a good one finds its rows."""
         labels, most = np.unique(position.labels, return_inverse=True)[1], self.model.prior.most_clusters
         k, n = labels.max() + 1, len(labels)
-        if is_fresh:
+        if start is Start.CUT:
+            halves = (rng.permutation(k) < most - k)[labels] * rng.integers(2, size=n)
+            return self.settled(position, 2 * labels + halves, sweeps, rng)
+        if start is Start.MELTED:
+            is_kept = (rng.permutation(k) < (k + 1) // 2)[labels]
+            labels = np.where(is_kept, labels, rng.choice(labels[is_kept], n))
+        else:
             labels = rng.integers(int(min(math.ceil(k * 2 ** rng.uniform(-1, 1)), most)), size=n)
-            return self._short_run(position, labels, (1, 1), sweeps, rng)
-        halves = (rng.permutation(k) < most - k)[labels] * rng.integers(2, size=n)
-        return self.settled(position, 2 * labels + halves, sweeps, rng)
+        return self._short_run(position, labels, (1, 1), sweeps, rng)
 
     def _short_run(
         self, position: Position, labels: Array, scales: Any, sweeps: int, rng: np.random.Generator
@@ -153,6 +160,16 @@ class CollapsedSampler:
 
     def _scale_of_moves(self, library: Library | None) -> float:
         return 1.0 if library is None or self.model.family.is_conjugate else _EXPLICIT_SHARES_BESIDE_JUMPS
+
+    def _blocks(self, library: Library | None) -> tuple[Array, Array, int]:
+        """The last fields of a `Plan`. Only a kernel that makes group moves can score a block."""
+        if library is None or not len(library.blocks) or not self.shares[1]:
+            return np.zeros(0, np.int32), np.zeros((0, 2), int), 0
+        return (
+            library.block_rows,
+            library.blocks,
+            math.ceil(_BLOCK_SHARE * len(self.rows) / library.block_size),
+        )
 
     def _gibbs_step(self, clusters: int) -> float:
         return self.seating.kernel.costs.place + self.seating.kernel.costs.score * (clusters + 8)
@@ -176,7 +193,7 @@ class CollapsedSampler:
         capacity = self.seating.capacity_for(int(labels.max()) + 2 * MOST_ANCHORS)
         arrays = self.seating.seated(capacity, labels, position.hyperparameters, [], rng)
         ratios = np.full(len(disputes), np.nan)
-        self._jump(arrays, library.tables._replace(lottery=disputes), len(disputes), ratios, rng)
+        self._jump(arrays, library.ballots_for(disputes), len(disputes), ratios, rng)
         return ratios
 
     def advance(
@@ -189,9 +206,9 @@ class CollapsedSampler:
         done: int = 0,
     ) -> Batch:
         """Sweeps run in one compiled call, except where jumps or outer hyperparameters come between them."""
-        outer, scale, sweeps = self.seating.outer, self._scale_of_moves(library), warmup + len(kept)
+        outer, sweeps = self.seating.outer, warmup + len(kept)
         if library is None and not outer:
-            return self._sweeps(chain, position, warmup, kept, scale, None)
+            return self._sweeps(chain, position, warmup, kept, None, None)
         bouts, batches = None if library is None else self._bouts(library), []
         due = range(-done % bouts.period, sweeps, bouts.period) if bouts else range(0)
         for start, end in itertools.pairwise(sorted({0, *(range(sweeps) if outer else due), sweeps})):
@@ -199,7 +216,7 @@ class CollapsedSampler:
                 self.live.pop(chain, None)
                 position = self._with_outer_drawn(position)
             flags, bout = kept[max(start - warmup, 0) : max(end - warmup, 0)], bouts if start in due else None
-            batches.append(self._sweeps(chain, position, end - start - len(flags), flags, scale, bout))
+            batches.append(self._sweeps(chain, position, end - start - len(flags), flags, library, bout))
             position = batches[-1].position
         trace = {name: np.concatenate([each.trace[name] for each in batches]) for name in batches[0].trace}
         work = sum(each.work + _OUTER_WORK * bool(outer) for each in batches)
@@ -221,11 +238,17 @@ class CollapsedSampler:
         return dataclasses.replace(position, hyperparameters=values, rng=dict(rng.bit_generator.state))
 
     def _sweeps(
-        self, chain: int, position: Position, warmup: int, kept: Array, scale: float, bout: jumps.Bouts | None
+        self,
+        chain: int,
+        position: Position,
+        warmup: int,
+        kept: Array,
+        library: Library | None,
+        bout: jumps.Bouts | None,
     ) -> Batch:
         """The draws do not depend on the capacity, so a batch that outgrows it is simply run again."""
         seating, values, costs = self.seating, dict(position.hyperparameters), self.seating.kernel.costs
-        capacity = seating.capacity_for(int(position.labels.max()) + 1)
+        capacity, scale = seating.capacity_for(int(position.labels.max()) + 1), self._scale_of_moves(library)
         table = np.zeros(
             (len(kept), len(sweep.RECORDED) + sum(map(math.prod, seating.kernel.learns.values())))
         )
@@ -246,9 +269,10 @@ class CollapsedSampler:
                 scale * self.shares,
                 float(costs.score),
                 float(costs.place),
+                *self._blocks(library),
             )
             accepted = (
-                self._jump(arrays, bout.library.tables, bout.proposals, np.zeros(0), rng) if bout else 0
+                self._jump(arrays, bout.library.ballots, bout.proposals, np.zeros(0), rng) if bout else 0
             )
             swept = (
                 -1
@@ -282,11 +306,11 @@ class CollapsedSampler:
         return Batch(reached, trace, partitions, swept + bout.work, jumps=(bout.proposals, accepted))
 
     def _jump(
-        self, arrays: Arrays, tables: Tables, proposals: int, ratios: Array, rng: np.random.Generator
+        self, arrays: Arrays, ballots: Ballots, proposals: int, ratios: Array, rng: np.random.Generator
     ) -> int:
         """Returns how many jumps were accepted, or -1 if the slots ran out."""
         room, is_collapsed = region.allocate(len(self.rows)), not self.seating.kernel.has_sampled
-        return jumps.run(*arrays, tables, room, proposals, is_collapsed, ratios, rng)
+        return jumps.run(*arrays, ballots, room, proposals, is_collapsed, ratios, rng)
 
 
 class AuxiliarySampler(CollapsedSampler):

@@ -38,6 +38,9 @@ class Plan(NamedTuple):
     shares: Array  # operations for each kind in warm-up, relative to the scan's
     score_cost: float
     row_cost: float
+    block_rows: Array  # this and the next are as in `Library`
+    blocks: Array
+    block_moves: int
 
 
 @entry_point
@@ -125,6 +128,12 @@ def run(
             if draw < 0:
                 plan.proposals[kind] += 0.1 * (made * budget / spent - plan.proposals[kind])
             work += spent
+        for _ in range(plan.block_moves):
+            if is_full(p):
+                return -1.0
+            start, end = plan.blocks[int(rng.random() * len(plan.blocks))]
+            moves.move_block(state, p, law, alike, plan.block_rows[start:end], rng)
+            work += (end - start) * scan_work / n
         if is_full(p):
             return -1.0
         compact(state, p, law)
