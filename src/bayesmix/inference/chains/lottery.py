@@ -29,8 +29,8 @@ _POOR_CHANCE, _LEAST_HOPE = 0.004, 0.25
 #: Before its trials, a dispute's chance is guessed at a share of its change's: between modes that chains
 #: have held, and otherwise. The guess counts as that many trials.
 _KNOWN_GUESS, _SCOUTED_GUESS, _GUESSED_TRIES = 0.5, 0.1, 3
-_LEAST_LEAD, _MOST_LEADS = 10, 32  # the first is in rows
-_IF_LED_AGAIN = 0.5  # for a mode that chains have held and left
+_LEAST_LEAD, _MOST_LEADS = 10, 64  # the first is in rows
+_IF_LED_AGAIN = 0.25  # for a mode that chains have held and left
 _LEAD_SOFTENING = 0.3  # a jump's ratio falls far short of its modes' odds, so it says little beside the size
 _TINY = 1e-300
 
@@ -133,7 +133,7 @@ class Lottery:
     def leads(self) -> Array:
         """A dispute for each of the deserted modes that are likeliest to matter, the likeliest first."""
         worth = self.prospects * np.minimum(self._rates, _POOR_CHANCE) ** _LEAD_SOFTENING
-        worth *= np.where(self.is_known, _IF_LED_AGAIN, 1)
+        worth *= np.where(self.is_known, _IF_LED_AGAIN, 1) * self.breadth**0.15
         order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth)]
         return order[np.sort(np.unique(self.change[order], return_index=True)[1])][:_MOST_LEADS]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesmix.inference.chains.chain import Batch, Chain, Position, Sampler, stride_for
 from bayesmix.inference.chains.library import Library, library_of
-from bayesmix.inference.chains.scouts import following_leads, scouted
+from bayesmix.inference.chains.scouts import following_leads, scouted, settled
 from bayesmix.inference.chains.verdict import AIMED_ESS, AIMED_R_HAT, Verdict, judge
 from bayesmix.inference.chains.warmup import Jumping, are_apart, trial, windows, with_stranded_restarted
 from bayesmix.support.arrays import Array, spread_out
@@ -40,7 +40,7 @@ _CHEAP_REACH = 8
 #: Warm-up must reach the modes, and only the draws must cross between them often.
 _EFFORT_IN_WARMUP = 0.35
 #: Operations for trying out a new library, as a share of all those spent so far.
-_TRIAL_SHARE = 0.06
+_TRIAL_SHARE = 0.05
 _COMPARED_TOKENS = 20_000
 
 
@@ -194,14 +194,17 @@ class Run:
         """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
         is_first, spent = not self.searches, statistics.fmean(chain.work for chain in chains)
         found, work = scouted(chains, sampler, self.warmup, is_first) if self._are_scouts_due else ([], 0.0)
+        reported, settling = (
+            settled(chains, self.library, sampler, self.warmup) if self.library and self.is_led else ([], 0.0)
+        )
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
-        library = library_of(visited, self.library, chains[0].position.generator(1), found, trying)
+        library = library_of(visited, self.library, chains[0].position.generator(1), found + reported, trying)
         is_led = bool(library and library.scouts and len(library.leads)) and self._may_lead(
             spent, bool(found)
         )
         if library and is_led:
             chains = following_leads(chains, library, sampler, self.warmup)
-        were_refused, added = not self._are_jumps_accepted, work / len(chains) + _TRIAL_SHARE * spent
+        were_refused, added = not self._are_jumps_accepted, (work + settling) / len(chains) + _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from bayesmix.inference.chains.chain import Batch, Chain
 from bayesmix.inference.chains.library import Library
 from bayesmix.inference.chains.warmup import Jumping, Start
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.threads import map_threads
 
 
@@ -21,10 +21,11 @@ class _Party(NamedTuple):
 
 
 _FRESH = _Party(Start.AFRESH, 6, 20, 15)
-_CUTTING = _Party(Start.CUT, 3, 10, 8)
+_CUTTING = _Party(Start.CUT, 4, 10, 8)
 _MELTING = _Party(Start.MELTED, 2, 20, 8)
 _MOST_CHAINS = 4  # that send scouts
-_MOST_LEADS = 10  # that are followed under one library
+_SETTLERS, _REPORTS = 8, 4  # each settler reports so many partitions
+_LEADS_FOR_CHAINS = 10
 
 
 def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) -> tuple[list[Array], float]:
@@ -45,39 +46,58 @@ def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) 
     return [batch.position.labels for batch in batches], sum(batch.work for batch in batches)
 
 
-def following_leads(chains: list[Chain], library: Library, sampler: Jumping, warmup: int) -> list[Chain]:
-    """Put a chain in each of the first few leads that one has room for, whatever their mass.
+def settled(chains: list[Chain], library: Library, sampler: Jumping, warmup: int) -> tuple[list[Array], float]:
+    """Partitions from copies of the chains that follow all of a library's leads, and the operations spent.
 
-    A jump to such a mode is seldom accepted, since its voters are few or poor. A chain that stays there adds
-    its own votes, and if it can neither leave nor be joined, the verdict will show that.
+    A scout's one rough partition is a poor voter, so trials cannot yet tell whether its mode has any mass.
     """
-    grafted = _grafted([chain.position.labels for chain in chains], library, chains[0].position.generator(1))
-
-    def settle(number: int) -> Chain:
-        chain, sweeps = chains[number], max(warmup // _CUTTING.shortening, _CUTTING.least_sweeps)
-        if grafted[number] is chain.position.labels:
-            return chain
-        # Until the grafted clusters have found their rows, any jump would undo them.
-        batch = sampler.settled(chain.position, grafted[number], sweeps, chain.position.generator(1))
-        return dataclasses.replace(chain, position=batch.position, work=chain.work + batch.work)
-
-    return list(map_threads(settle, range(len(chains))))
+    copies = [chains[number % len(chains)] for number in range(_SETTLERS)]
+    batches = [each for each in _following(copies, library.leads, library, sampler, warmup) if each]
+    later = [batch.partitions[len(batch.partitions) // 2 :] for batch in batches]
+    return [x for own in later for x in own[spread_out(len(own), _REPORTS)]], sum(x.work for x in batches)
 
 
-def _grafted(labels: list[Array], library: Library, rng: Generator) -> list[Array]:
-    """Each lead takes its clusters from one of its voters. The first chain follows none."""
-    grafted, guides, most = list(labels), [set[int]() for _ in labels], _MOST_LEADS
-    for lead in library.leads:
+def following_leads(chains: list[Chain], library: Library, sampler: Jumping, warmup: int) -> list[Chain]:
+    """Put a chain in each of the first few leads that one has room for. The first chain follows none.
+
+    A chain that can neither leave such a mode nor be joined there shows in the verdict.
+    """
+    batches = _following(chains[1:], library.leads[:_LEADS_FOR_CHAINS], library, sampler, warmup)
+    return [
+        dataclasses.replace(chain, position=batch.position, work=chain.work + batch.work) if batch else chain
+        for chain, batch in zip(chains, [None, *batches], strict=True)
+    ]
+
+
+def _following(
+    hosts: list[Chain], leads: Array, library: Library, sampler: Jumping, warmup: int
+) -> list[Batch | None]:
+    """None for a host that took no lead. Until the grafts have found their rows, any jump would undo them."""
+    rng, sweeps = hosts[0].position.generator(1), max(warmup // _CUTTING.shortening, _CUTTING.least_sweeps)
+    grafted = _grafted([host.position.labels for host in hosts], leads, library, rng)
+    rngs = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(hosts))]
+
+    def settle(number: int) -> Batch | None:
+        position, labels = hosts[number].position, grafted[number]
+        return None if labels is position.labels else sampler.settled(position, labels, sweeps, rngs[number])
+
+    return list(map_threads(settle, range(len(hosts))))
+
+
+def _grafted(labels: list[Array], leads: Array, library: Library, rng: Generator) -> list[Array]:
+    """Each lead takes its clusters from one of its voters."""
+    grafted, guides = list(labels), [set[int]() for _ in labels]
+    for lead in leads:
         anchors, (here, there) = library.anchors_by_dispute[lead], library.voters[lead]
         usual, hosts, is_followed = library.partitions[here[0], anchors], [], False
-        for host in range(1, len(labels)):
+        for host in range(len(labels)):
             own = labels[host][anchors]
             if not np.array_equal(own, grafted[host][anchors]):
                 is_followed |= not guides[host].isdisjoint(there)
             elif np.array_equal(own[:, None] == own, usual[:, None] == usual):
                 hosts.append(host)
-        if hosts and not is_followed and most:
-            host, voter, most = int(rng.choice(hosts)), rng.choice(there[there >= 0]), most - 1
+        if hosts and not is_followed:
+            host, voter = int(rng.choice(hosts)), rng.choice(there[there >= 0])
             guide, before = library.partitions[voter].astype(int), grafted[host]
             grafted[host] = np.where(np.isin(guide, guide[anchors]), before.max() + 1 + guide, before)
             guides[host].add(voter)

@@ -34,6 +34,7 @@ _CACHED_ROWS = 4000
 _ROWS_FOR_COPIES = 8000
 _BLOCK_SHARE = 0.25  # likewise, for moves of the library's blocks
 _SWEEPS_A_ROUND = 4
+_STOPS = 8  # partitions that a short run keeps
 #: Splits with explicit parameters cost as much as jumps do, and make way for them.
 _EXPLICIT_SHARES_BESIDE_JUMPS = 0.25
 _NO_MERGES = (0.0, 0.75)  # scales of the two kinds of move
@@ -146,7 +147,7 @@ class CollapsedSampler:
         """With the position's hyperparameters, and its numbers of moves times `scales`."""
         start = self.start(labels, position.hyperparameters, rng)
         start = dataclasses.replace(start, tuning=position.tuning * scales)
-        batch = self.advance(id(rng), start, 0, np.zeros(sweeps, bool))
+        batch = self.advance(id(rng), start, 0, np.arange(sweeps)[::-1] % math.ceil(sweeps / _STOPS) == 0)
         self.live.pop(id(rng), None)
         return dataclasses.replace(
             batch, position=dataclasses.replace(batch.position, tuning=position.tuning)
