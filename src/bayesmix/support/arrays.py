@@ -46,6 +46,11 @@ def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:
     return np.log(boosted) - rng.standard_exponential(np.shape(shape)) / shape
 
 
+def tickets_for(weights: Array, count: int) -> Array:
+    """So many places in `weights`, in order, each about as often as its weight says."""
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum())
+
+
 def spread_out(n: int, most: int) -> Array:
     """Up to `most` positions, evenly spaced over `range(n)`."""
     return np.arange(min(n, most)) * n // max(min(n, most), 1)

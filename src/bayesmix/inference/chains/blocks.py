@@ -7,7 +7,7 @@ hundreds of sweeps, and a jump that expects them elsewhere would fail for as lon
 import numpy as np
 from numpy.random import Generator
 
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, tickets_for
 
 _MOST_ROWS = 64
 _SAMPLES, _PARTITIONS_A_SAMPLE = 32, 10
@@ -26,10 +26,8 @@ def blocks_in(partitions: Array, rng: Generator) -> tuple[Array, Array]:
     rows, sizes = map(np.concatenate, zip(*samples, strict=True))
     starts = np.cumsum(sizes) - sizes
     _, first, times = np.unique(np.add.reduceat(marks[rows], starts), return_index=True, return_counts=True)
-    weights = np.cumsum((times - 1) ** 1.5 / np.sqrt(sizes[first]))
-    if not weights.any():
-        return rows[:0], np.zeros((0, 2), int)
-    drawn = first[np.searchsorted(weights, (np.arange(_TICKETS) + 0.5) / _TICKETS * weights[-1])]
+    weights = (times - 1) ** 1.5 / np.sqrt(sizes[first])
+    drawn = first[tickets_for(weights, _TICKETS * weights.any())]
     return rows, np.stack([starts[drawn], starts[drawn] + sizes[drawn]], axis=1)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesmix.inference.chains.disputes import Disputes, changes_k
 from bayesmix.inference.chains.modes import Modes
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, tickets_for
 
 TICKETS = 1 << 15
 _LEAST_URGENCY = 0.04  # of a dispute that the chains already pass through freely; a stuck one has 1
@@ -58,7 +58,7 @@ class Lottery:
         place, is_held = _places_of(disputes, partitions[0]), _is_held(modes.holds[:, :, latest])
         is_deserted = ~is_held.all(axis=0)
         weights = _weights_of(disputes, urgency, changes_k(partitions, modes.pairs, disputes), place)
-        change = 2 * modes.changes(place) + is_deserted
+        change = modes.changes(place, is_deserted)
         # Few partitions hold a deserted mode, whatever its mass, so the number of its disputes must not count.
         allowed = _FOR_A_DESERTED_MODE * np.minimum(disputes.moved / _LARGE_MODE, 1) ** 2 * weights.sum()
         weights = np.where(is_deserted, allowed * weights / np.bincount(change, weights)[change], weights)
@@ -99,7 +99,7 @@ class Lottery:
         Prospecting goes through the deserted modes, and returns to those whose trials came near to passing.
         """
         if is_prospecting and self.prospects.any():
-            weights = (self.prospects > 0) * self.breadth**0.35
+            weights = self.prospects**0.7 * self.breadth**0.35
             weights *= (np.minimum(self.chances, _PROMISING_CHANCE) + _UNTRIED_CHANCE) / (self.tries + 1)
             weights /= np.sqrt(self._totals(self.prospects > 0))
         else:
@@ -107,8 +107,7 @@ class Lottery:
             held, deserted = np.bincount(self.is_deserted, weights * self.applies, 2)
             if 0 < _MOST_FOR_DESERTED * held < deserted:
                 weights[self.is_deserted] *= _MOST_FOR_DESERTED * held / deserted
-        marks = (np.arange(TICKETS) + 0.5) / TICKETS * weights.sum()
-        return np.searchsorted(np.cumsum(weights), marks).astype(np.int32)
+        return tickets_for(weights, TICKETS).astype(np.int32)
 
     def promise(self) -> Array:
         """A factor for each dispute's weight, from how its trials went beside the others for its change.

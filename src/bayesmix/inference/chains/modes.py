@@ -13,7 +13,7 @@ from bayesmix.support.compiler.jit import entry_point
 MOST_VOTERS = 24
 _LEAST_APPLYING = 0.02
 #: Two disputes agree by 4 if they have the same two modes, and by 2 if they have only one in common.
-_SAME_CHANGE = 2.4
+_SAME_CHANGE = {False: 2.4, True: 3.5}
 _ROWS_COMPARED = 128  # of one cluster, at the least
 _SLACK = 3  # rows that any two clusters are taken to share, since a stray row means little
 #: A partition is in a mode if it has this share of the likeness that the third most alike has, within bounds.
@@ -89,17 +89,19 @@ class Modes(NamedTuple):
         first = np.argsort(ranks)[..., :MOST_VOTERS]
         return np.ascontiguousarray(np.where(np.take_along_axis(holds, first, 2), first, -1), np.int16)
 
-    def changes(self, place: Array) -> Array:
+    def changes(self, place: Array, is_deserted: Array) -> Array:
         """A number shared by the disputes of a place that divide the partitions in nearly the same way.
 
-        They propose one change, by means of different anchors.
+        They propose one change, by means of different anchors. A deserted mode may be a better variant of one
+        that the chains have rightly left, so there the partitions must agree more closely.
         """
+        place = 2 * place + is_deserted
         shares = self.holds / self.holds.sum(axis=2, keepdims=True, dtype=np.float32)
         sides, contrasts = self.holds[0].astype(np.float32) - self.holds[1], shares[0] - shares[1]
         change, order = np.zeros(len(place), int), np.lexsort([-self.holds.sum(axis=2).min(axis=0), place])
         for left in np.split(order, np.flatnonzero(np.diff(place[order])) + 1):
             while len(left):
                 agreement = sides[left] * contrasts[left[0]] + contrasts[left] * sides[left[0]]
-                is_same = np.abs(agreement.sum(axis=1)) > _SAME_CHANGE
+                is_same = np.abs(agreement.sum(axis=1)) > _SAME_CHANGE[is_deserted[left[0]]]
                 change[left[is_same]], left = left[0], left[~is_same]
         return change
