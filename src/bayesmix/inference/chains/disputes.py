@@ -7,9 +7,10 @@ from numpy.random import Generator
 from scipy import sparse
 
 from bayesmix.support.arrays import Array
+from bayesmix.support.threads import map_threads
 
 MOST_ANCHORS = 16
-_STEADINESS_PAIRS = 24
+_STEADINESS_PAIRS, _PAIRS_AN_ORDER = 24, 16
 
 
 class Disputes(NamedTuple):
@@ -42,14 +43,16 @@ def _cells(partitions: Array, pairs: Array, rng: Generator) -> Array:
     No two partitions of any pair share a cluster's number.
     """
     steadiness, slots = _steadiness(partitions, pairs[:_STEADINESS_PAIRS]), int(partitions.max()) + 1
-    found = []
-    for number, pair in enumerate(pairs):
-        if number % 16 == 0:
-            order = np.argsort(-steadiness - 0.05 * rng.random(len(steadiness)))
-        keys, first, sizes = np.unique(_overlaps(*partitions[pair])[order], True, False, True)
+    noise = 0.05 * rng.random((-(-len(pairs) // _PAIRS_AN_ORDER), len(steadiness)), np.float32)
+    orders = np.argsort(-steadiness - noise, axis=1)
+
+    def cells_of(number: int) -> Array:
+        order = orders[number // _PAIRS_AN_ORDER]
+        keys, first, sizes = np.unique(_overlaps(*partitions[pairs[number]])[order], True, False, True)
         one, other = 2 * number * slots + (keys >> 16), (2 * number + 1) * slots + (keys & 0xFFFF)
-        found.append(np.stack([np.full(len(keys), number), one, other, order[first], sizes]))
-    cells = np.hstack(found)
+        return np.stack([np.full(len(keys), number), one, other, order[first], sizes])
+
+    cells = np.hstack(list(map_threads(cells_of, range(len(pairs)))))
     return cells[:, np.argsort(-cells[-1], kind="stable")]
 
 

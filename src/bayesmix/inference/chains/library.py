@@ -19,7 +19,7 @@ from bayesmix.support.arrays import Array, spread_out
 
 _LABELS_KEPT, _MOST_PARTITIONS, _LEAST_PARTITIONS = 8_000_000, 112, 8
 _LABELS_COMPARED, _MOST_PAIRS, _LEAST_PAIRS = 6_000_000, 400, 8
-_MOST_SCOUTED = 128
+_MOST_SCOUTED, _PAIRS_A_SCOUT = 128, 3
 _TICKETS_COSTED = 48
 TRIAL_ROUNDS, _PROSPECTING_ROUNDS = 8, 4
 
@@ -96,10 +96,8 @@ def library_of(
     recent = visited[:, spread_out(draws, partitions_wanted(chains, n))].astype(np.uint16)
     history, scouted = _with_remembered(recent, scouted, earlier)
     partitions, held = np.array([*history.reshape(-1, n), *scouted], np.uint16), history[..., 0].size
-    # One of each pair is where a chain has just been.
     latest = np.arange(held).reshape(chains, -1)[:, -recent.shape[1] :]
-    first = rng.choice(latest.ravel(), size=np.clip(_LABELS_COMPARED // n, _LEAST_PAIRS, _MOST_PAIRS))
-    pairs = np.stack([first, (first + rng.integers(1, len(partitions), len(first))) % len(partitions)], 1)
+    pairs = _pairs(latest, len(scouted), np.clip(_LABELS_COMPARED // n, _LEAST_PAIRS, _MOST_PAIRS), rng)
     disputes = disputes_in(partitions, pairs, rng)
     if disputes is None:
         return None
@@ -136,6 +134,17 @@ def library_of(
             for tried in trial(proposing(lottery.tickets(turn < _PROSPECTING_ROUNDS)), rng):
                 lottery.add_trials(*tried)
     return proposing(lottery.tickets())
+
+
+def _pairs(latest: Array, scouts: int, most: int, rng: Generator) -> Array:
+    """The first of each is where a chain has just been. Each scout is paired with several chains in turn."""
+    held = int(latest.max()) + 1
+    with_scouts = np.arange(min(_PAIRS_A_SCOUT * scouts, most))
+    first = rng.choice(latest.ravel(), max(most * 2 // 3, 1))
+    others = (first + rng.integers(1, held, len(first))) % held
+    found = with_scouts * scouts // max(len(with_scouts), 1)
+    nearby = latest[with_scouts % len(latest), rng.integers(latest.shape[1], size=len(found))]
+    return np.stack([np.append(first, nearby), np.append(others, held + found)], axis=1)
 
 
 def _with_remembered(

@@ -69,9 +69,9 @@ class Lottery:
             modes.applies,
             (modes.applies * modes.support) ** 2,
             change,
-            modes.pairs[:, 1] < modes.held,
+            modes.holds[1, :, : modes.held].any(axis=1),
             is_deserted,
-            disputes.moved * is_prospect,
+            disputes.moved * is_prospect / np.maximum(disputes.counts / _FEW_ANCHORS, 1) ** 2,
             *np.zeros((3, len(weights))),
         )
 
@@ -132,7 +132,7 @@ class Lottery:
     def leads(self) -> Array:
         """A dispute for each of the deserted modes that are likeliest to matter, the likeliest first."""
         worth = self.prospects * np.minimum(self._rates, _POOR_CHANCE) ** _LEAD_SOFTENING
-        worth *= np.where(self.is_known, _IF_LED_AGAIN, 1) * self.breadth**0.15
+        worth *= np.where(self.is_known, _IF_LED_AGAIN, 1)
         order = np.argsort(-worth, kind="stable")[: np.count_nonzero(worth)]
         return order[np.sort(np.unique(self.change[order], return_index=True)[1])][:_MOST_LEADS]
 

@@ -9,6 +9,7 @@ from bayesmix.inference.chains.ballots import Clusters
 from bayesmix.inference.chains.disputes import Disputes, groupings_of
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.threads import map_threads
 
 MOST_VOTERS = 24
 _LEAST_APPLYING = 0.02
@@ -16,6 +17,8 @@ _LEAST_APPLYING = 0.02
 _SAME_CHANGE = {False: 2.4, True: 3.5}
 _ROWS_COMPARED = 128  # of one cluster, at the least
 _SLACK = 3  # rows that any two clusters are taken to share, since a stray row means little
+#: Rows that wander come and go alike, so sizes that differ by this many standard errors show another mode.
+_MOST_SHIFT = 3.0
 #: A partition is in a mode if it has this share of the likeness that the third most alike has, within bounds.
 _NEARLY, _LEAST_LIKENESS, _ENOUGH_LIKENESS = 0.85, 0.55, 0.8
 
@@ -46,7 +49,9 @@ def _lower_to_likeness(
             for other, label in enumerate(labels):
                 size = bounds[other, label + 1] - bounds[other, label]
                 both = min(shared[other] * (high - low) / len(compared), size)
-                likeness = (both + _SLACK) / (high - low + size - both + _SLACK)
+                either = high - low + size - both
+                is_shifted = (high - low - size) ** 2 > _MOST_SHIFT**2 * (either - both + 1)
+                likeness = 0.0 if is_shifted else (both + _SLACK) / (either + _SLACK)
                 out[dispute, other] = min(out[dispute, other], likeness)
 
 
@@ -67,9 +72,15 @@ class Modes(NamedTuple):
         partitions, members, bounds = clusters
         groupings, by_row = groupings_of(partitions, disputes), np.ascontiguousarray(partitions.T)
         is_alike = groupings == np.take_along_axis(groupings, pairs, 1).T[..., None]
-        likeness, scratch = is_alike.astype(np.float32, order="C"), np.zeros(len(partitions), np.int32)
-        for own, out in zip(np.ascontiguousarray(pairs.T), likeness, strict=True):
-            _lower_to_likeness(by_row, members, bounds, disputes.starts, disputes.anchors, own, out, scratch)
+        likeness = is_alike.astype(np.float32, order="C")
+
+        def compare(side: int) -> None:
+            own, scratch = pairs[:, side].copy(), np.zeros(len(partitions), np.int32)
+            _lower_to_likeness(
+                by_row, members, bounds, disputes.starts, disputes.anchors, own, likeness[side], scratch
+            )
+
+        list(map_threads(compare, range(2)))
         third = np.sort(likeness)[..., -min(4, len(partitions)), None]  # the first is the partition itself
         holds = likeness >= np.clip(_NEARLY * third, _LEAST_LIKENESS, _ENOUGH_LIKENESS)
         applies = np.maximum(is_alike[..., :held].mean(axis=2).sum(axis=0), _LEAST_APPLYING)

@@ -166,7 +166,9 @@ class Run:
             is_hopeful = sampler.seldom_needs_jumps or self.budget / rate > _CHEAP_SWEEPS
             self._end_window(sampler, may_wait=is_hopeful and self.library is None and not self._is_stated)
         elif self._is_in_pilot:
-            self.warmup = int(np.clip(self.budget / rate / 4, 2 * _PILOT_SWEEPS, WARMUP))
+            self.warmup = int(
+                np.clip(self.budget / rate / (7 if self.can_jump else 4), 2 * _PILOT_SWEEPS, WARMUP)
+            )
             self._plan_windows()
         elif self.is_draws_stated:
             self.is_finished = True
@@ -194,9 +196,8 @@ class Run:
         """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
         is_first, spent = not self.searches, statistics.fmean(chain.work for chain in chains)
         found, work = scouted(chains, sampler, self.warmup, is_first) if self._are_scouts_due else ([], 0.0)
-        reported, settling = (
-            settled(chains, self.library, sampler, self.warmup) if self.library and self.is_led else ([], 0.0)
-        )
+        earlier = self.library if self.is_led and spent < _LEADING_SHARE * self.budget else None
+        reported, settling = settled(chains, earlier, sampler, self.warmup) if earlier else ([], 0.0)
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found + reported, trying)
         is_led = bool(library and library.scouts and len(library.leads)) and self._may_lead(
@@ -204,7 +205,10 @@ class Run:
         )
         if library and is_led:
             chains = following_leads(chains, library, sampler, self.warmup)
-        were_refused, added = not self._are_jumps_accepted, (work + settling) / len(chains) + _TRIAL_SHARE * spent
+        were_refused, added = (
+            not self._are_jumps_accepted,
+            (work + settling) / len(chains) + _TRIAL_SHARE * spent,
+        )
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,

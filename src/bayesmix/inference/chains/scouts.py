@@ -46,7 +46,9 @@ def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) 
     return [batch.position.labels for batch in batches], sum(batch.work for batch in batches)
 
 
-def settled(chains: list[Chain], library: Library, sampler: Jumping, warmup: int) -> tuple[list[Array], float]:
+def settled(
+    chains: list[Chain], library: Library, sampler: Jumping, warmup: int
+) -> tuple[list[Array], float]:
     """Partitions from copies of the chains that follow all of a library's leads, and the operations spent.
 
     A scout's one rough partition is a poor voter, so trials cannot yet tell whether its mode has any mass.
@@ -85,7 +87,7 @@ def _following(
 
 
 def _grafted(labels: list[Array], leads: Array, library: Library, rng: Generator) -> list[Array]:
-    """Each lead takes its clusters from one of its voters."""
+    """Each lead takes its clusters from the partition that it was made from."""
     grafted, guides = list(labels), [set[int]() for _ in labels]
     for lead in leads:
         anchors, (here, there) = library.anchors_by_dispute[lead], library.voters[lead]
@@ -97,7 +99,7 @@ def _grafted(labels: list[Array], leads: Array, library: Library, rng: Generator
             elif np.array_equal(own[:, None] == own, usual[:, None] == usual):
                 hosts.append(host)
         if hosts and not is_followed:
-            host, voter = int(rng.choice(hosts)), rng.choice(there[there >= 0])
+            host, voter = int(rng.choice(hosts)), there[0]
             guide, before = library.partitions[voter].astype(int), grafted[host]
             grafted[host] = np.where(np.isin(guide, guide[anchors]), before.max() + 1 + guide, before)
             guides[host].add(voter)
