@@ -1,5 +1,6 @@
 """Convergence and quality on the public data sets."""
 
+import itertools
 import os
 
 import numpy as np
@@ -32,7 +33,7 @@ def _data(name):
 
 def _verdict(post):
     table, counts = post.diagnostics, post.draws["n_clusters"]
-    text = f"mean K {counts.mean():.2f} ± {diagnostics.mean_error(counts):.2f}; "
+    text = f"mean K {counts.mean():.2f} ± {diagnostics.mean_error(counts, post.run.most_ess):.2f}; "
     text += f"R-hat {table.r_hat['n_clusters']:.2f}, ESS {table.ess_bulk['n_clusters']:,.0f}; "
     if post.converged:
         return text + "converged"
@@ -41,14 +42,28 @@ def _verdict(post):
     return text + f", {len(disputed)} clusters with {disputed['size'].sum():,} rows disputed"
 
 
+def _largest_gap(one, error, other, other_error):
+    """Between two estimates of P(K), in standard errors of their difference."""
+    variance = (error**2).add(other_error**2, fill_value=0)
+    return (one.sub(other, fill_value=0).abs() / np.sqrt(variance + 1e-12)).max()
+
+
 def convergence():
     """Default runs, and their agreement with the classes."""
     for name in os.environ.get("BAYESMIX_CORPORA", CORPORA).split():
-        data = _data(name)
+        data, reportable = _data(name), []
         for seed in map(int, os.environ.get("BAYESMIX_SEEDS", "0").split()):
             seconds, post = timed(bm.sample, bm.default_model(data), data, seed=seed, budget=BUDGET)
             scores = "".join(f"; {key} {x:.3f}" for key, x in agreement(data.labels, post.labels).items())
             yield f"{name}, seed {seed}", duration(seconds), _verdict(post) + scores
+            reportable += [(post.cluster_count(), post.cluster_count_error())] * post.verdict.k_is_reportable
+        if len(reportable) > 1:
+            gap = max(_largest_gap(*one, *other) for one, other in itertools.combinations(reportable, 2))
+            yield (
+                f"{name}, {len(reportable)} reportable seeds",
+                "",
+                f"P(K) differs by at most {gap:.1f} errors",
+            )
 
 
 def vector():

@@ -25,12 +25,12 @@ def bulk_ess(draws: Array) -> float:
     return _ess(_normal_scores(_split(draws))) if draws.shape[1] >= 4 else math.nan
 
 
-def mean_error(draws: Array) -> float:
+def mean_error(draws: Array, most_ess: float = math.inf) -> float:
     """The Monte Carlo standard error of the mean, at least as large as the chains' spread shows it."""
     if draws.shape[1] < 4:
         return math.nan
     between = draws.mean(axis=1).var(ddof=1) / len(draws) if len(draws) > 1 else 0.0
-    return math.sqrt(max(np.var(draws, ddof=1) / _ess(_split(draws).astype(float)), between))
+    return math.sqrt(max(np.var(draws, ddof=1) / min(_ess(_split(draws).astype(float)), most_ess), between))
 
 
 def _split(draws: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from bayesmix.inference.chains.chain import Batch, Chain, Position, Sampler, stride_for
 from bayesmix.inference.chains.library import Library, library_of
 from bayesmix.inference.chains.scouts import following_leads, scouted, settled
-from bayesmix.inference.chains.verdict import AIMED_ESS, AIMED_R_HAT, Verdict, judge
+from bayesmix.inference.chains.verdict import AIMED_ESS, AIMED_R_HAT, ESS_OF_A_SEARCH, Verdict, judge
 from bayesmix.inference.chains.warmup import Jumping, are_apart, trial, windows, with_stranded_restarted
 from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.checks import fits_in_memory
@@ -21,7 +21,7 @@ WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
 _PILOT_SWEEPS, _LEAST_DRAWS = 30, 50
 _BATCH_WORK = 3e8
 #: Draws that fail the verdict renew the library, and become warm-up, until this share of the budget is spent.
-_ADAPTING_SHARE = 0.5
+_ADAPTING_SHARE = 0.6
 #: So the first draws, and the first under a new library, take one part in this many of what is left.
 _FIRST_TURNS = 7
 #: Chains follow leads only until this share is spent, since another library must learn from them.
@@ -39,8 +39,8 @@ _LEAST_ACCEPTED = 0.005
 _CHEAP_REACH = 8
 #: Warm-up must reach the modes, and only the draws must cross between them often.
 _EFFORT_IN_WARMUP = 0.35
-#: Operations for trying out a new library, as a share of all those spent so far.
-_TRIAL_SHARE = 0.05
+#: Operations for trying out a new library, as a share of all those spent so far; making it takes as many.
+_TRIAL_SHARE = 0.045
 _COMPARED_TOKENS = 20_000
 
 
@@ -82,6 +82,11 @@ class Run:
     def drawn(self) -> int:
         """Draws that every chain has made."""
         return min(chain.drawn for chain in self.chains)
+
+    @property
+    def most_ess(self) -> float:
+        """For stating errors."""
+        return ESS_OF_A_SEARCH if self.searches else math.inf
 
     def check_room(self, draws: int) -> None:
         fits_in_memory(160.0 * len(self.chains) * draws, f"{draws:,} draws a chain", "ask for fewer")
@@ -207,7 +212,7 @@ class Run:
             chains = following_leads(chains, library, sampler, self.warmup)
         were_refused, added = (
             not self._are_jumps_accepted,
-            (work + settling) / len(chains) + _TRIAL_SHARE * spent,
+            (work + settling) / len(chains) + 2 * _TRIAL_SHARE * spent,
         )
         self.library = library and dataclasses.replace(
             library,
@@ -285,7 +290,7 @@ class Run:
             return False
         if not self._needs_jumps:
             return verdict.shortfall > min(within_reach / 2, _SHORTFALL_TO_JUMP)
-        limit = _SHORTFALL_TO_RENEW if within_reach > _CHEAP_REACH else 2 * within_reach
+        limit = _SHORTFALL_TO_RENEW if within_reach > _CHEAP_REACH else 1.25 * within_reach
         return verdict.shortfall > limit or not self._are_jumps_accepted
 
     def _is_enough(self, is_early: bool) -> bool:

@@ -17,9 +17,12 @@ AIMED_R_HAT, AIMED_ESS = 1.01, 400
 _MOST_R_HAT_OF_LP = 1.2
 _STUCK_R_HAT = 1.5
 _RISE_IN_ERRORS, _LEAST_RISE = 3.5, 5.0
+#: Chains that share their modes also share the small ones that they missed, which no ESS can show. Runs on
+#: real text with different seeds differ as if each had about this many independent draws, or more.
+ESS_OF_A_SEARCH = 100
 _SHARED_MODES = (
-    " The chains shared the modes that they found, and the errors do not cover one that they all missed; "
-    "check the figures with a second seed."
+    " The chains shared the modes that they found, so the errors of P(K) allow for small ones that they all "
+    "missed. Only a second seed can show a large one."
 )
 COMPARED_DRAWS, _JUDGED_ENTRIES = 200, 30
 

@@ -29,9 +29,12 @@ class ClusterCounts(PartitionDraws):
         return series
 
     def cluster_count_error(self, min_size: int = 1) -> pd.Series:
-        """The Monte Carlo standard error of each of those probabilities, with the spread between chains."""
+        """The Monte Carlo standard error of each of those probabilities, with the spread between chains.
+
+        If the chains had to search for modes, it also allows for small ones that all of them missed.
+        """
         counts = self._counts(min_size)
-        errors = {k: diagnostics.mean_error(counts == k) for k in np.unique(counts)}
+        errors = {k: diagnostics.mean_error(counts == k, self.run.most_ess) for k in np.unique(counts)}
         return pd.Series(errors, name="mc_error").rename_axis("k")
 
     def cluster_count_interval(self, probability: float = 0.95, min_size: int = 1) -> tuple[int, int]:
