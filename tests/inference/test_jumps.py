@@ -14,12 +14,13 @@ from scipy import stats
 import bayesmix as bm
 from bayesmix.inference.chains import run, scouts, verdict, warmup
 from bayesmix.inference.chains.ballots import Clusters
+from bayesmix.inference.chains.blocks import blocks_in
 from bayesmix.inference.chains.chain import Chain
 from bayesmix.inference.chains.disputes import MOST_ANCHORS, Disputes
 from bayesmix.inference.chains.library import library_of
 from bayesmix.inference.chains.lottery import Lottery
 from bayesmix.inference.chains.modes import Modes
-from bayesmix.inference.collapsed import jumps, region
+from bayesmix.inference.collapsed import jumps, region, sweep
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.collapsed.seating import Seating
 from bayesmix.inference.shards import LocalRows
@@ -148,9 +149,17 @@ def test_a_trial_gives_the_log_ratio_of_two_modes_and_nan_where_a_dispute_does_n
 
 
 def lottery_of(change, is_known=True, prospects=0):
-    ones = np.ones(len(change))
+    ones, sums = np.ones(len(change)), np.zeros((3, len(change)))
     return Lottery(
-        ones, ones, ones, ones, np.array(change), is_known * ones, prospects * ones, 0 * ones, 0 * ones
+        ones,
+        ones,
+        ones,
+        ones,
+        np.array(change),
+        is_known * ones,
+        prospects * ones > 0,
+        prospects * ones,
+        *sums,
     )
 
 
@@ -168,6 +177,22 @@ def test_a_dispute_that_seldom_applies_does_not_win_by_its_few_trials():
     lottery = lottery_of([0, 0])
     lottery.add_trials(np.repeat([0, 1], 40), np.r_[np.full(40, -9.0), -6.0, np.full(39, np.nan)])
     assert np.mean(lottery.tickets() == 0) > 0.95
+
+
+def test_a_dispute_is_not_credited_with_the_luck_of_the_partition_that_it_was_tried_from():
+    """The first is worse than the second from any partition, but was mostly tried from an easy one."""
+    lottery = lottery_of([0, 0])
+    for _ in range(5):
+        lottery.add_trials(np.repeat([0, 1], [18, 2]), np.repeat([-12.0, -9.0], [18, 2]))
+        lottery.add_trials(np.repeat([0, 1], [2, 18]), np.repeat([-21.0, -18.0], [2, 18]))
+    assert np.mean(lottery.tickets() == 1) > 0.4  # by their plain means it would be 0.1
+
+
+def test_a_deserted_mode_is_proposed_only_if_its_trials_promise_some_mass():
+    lottery = lottery_of([0, 1, 2], prospects=np.array([0, 100, 100]))
+    lottery.add_trials(np.tile(np.arange(3), 20), np.tile([-9, -9, -np.inf], 20))
+    held, promising, hopeless = np.bincount(lottery.tickets(), minlength=3)
+    assert held > promising > 100 * hopeless
 
 
 @given(arrays(float, (3, 6), elements=st.floats(-40, 5) | st.just(np.nan)), arrays(bool, 6))
@@ -192,15 +217,62 @@ def test_partitions_that_part_the_same_anchors_in_another_way_neither_vote_nor_c
     modes = Modes.of(Clusters.of(partitions), pairs, disputes, 40)
     voters = modes.voters(np.random.default_rng(0))[:, 1]
     assert [set(each[each >= 0] // 10) for each in voters] == [{1, 3}, {2}, {1, 3}]
-    first, second, third = modes.changes(np.zeros(3, int))
+    first, second, third = modes.changes(np.zeros(3, int), np.zeros(3, bool))
     assert first == third != second
+
+
+def test_a_mode_with_one_more_small_cluster_does_not_vote_for_the_mode_without_it():
+    rows = np.arange(400)
+    partitions = np.repeat([rows >= 200, 0 * rows, 2 * (rows % 12 == 5)], 5, axis=0).astype(np.uint16)
+    disputes = Disputes(None, np.array([2]), np.array([0, 399]), None, None, None, np.array([0, 2]))
+    holds = Modes.of(Clusters.of(partitions), np.array([[0, 5]]), disputes, 15).holds
+    assert np.flatnonzero(holds[1, 0]).tolist() == [5, 6, 7, 8, 9]
+
+
+def test_settlers_report_voters_for_a_mode_that_one_scout_found():
+    rng, sampler, visited = np.random.default_rng(0), paired_sampler(), np.tile(WAYS[0], (4, 8, 1))
+    chains = [Chain.at(sampler.start(WAYS[0], {}, rng)) for _ in range(4)]
+    library = library_of(visited, None, rng, [WAYS[3]], warmup.trial(chains, visited, sampler, 1e6))
+    reports, _ = scouts.settled(chains, library, sampler, 100)
+    assert len(reports) >= 3
+    assert all(np.array_equal(x != x[0], WAYS[3]) for x in reports)
+
+
+def test_a_melting_scout_merges_a_split_that_is_not_worth_it():
+    model, rng = bm.Mixture(bm.Multinomial(0.5)), np.random.default_rng(0)
+    sampler = CollapsedSampler(model, LocalRows(model.rows_of(crossed()[:12])), split_merge=False)
+    position = sampler.start(np.arange(12) // 6, {"alpha": 1e-9}, rng)
+    assert len(set(sampler.scout(position, warmup.Start.MELTED, 1, rng).position.labels)) == 1
+
+
+def test_blocks_are_the_rows_that_change_cluster_together():
+    rng = np.random.default_rng(0)
+    partitions = np.tile(np.arange(120) // 40, (60, 1)).astype(np.uint16)
+    partitions[:, [3, 50, 51]] = rng.integers(3, size=(60, 1))
+    partitions[:, 100:] = rng.integers(3, size=(60, 20))
+    rows, tickets = blocks_in(partitions, rng)
+    assert np.mean([set(rows[start:end]) == {3, 50, 51} for start, end in tickets]) > 0.95
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_block_moves_match_enumeration(prior):
+    """With a block of one row for each row, they reach every partition."""
+    (family, data, evidence), (prior, law) = FAMILIES["multinomial"], PRIORS[prior]
+    model, rng = bm.Mixture(family, prior).resolve(data), np.random.default_rng(0)
+    sampler = CollapsedSampler(model, LocalRows(model.rows_of(data)), shares=(0, 1), scan=False)
+    spans = [(start, start + size) for size in (1, 2, 3) for start in range(7 - size)]
+    blocks = np.arange(6, dtype=np.int32), np.array(spans), 30
+    plan = sweep.Plan(sampler.order, np.zeros(2), np.zeros(2), 1.0, 1.0, *blocks)
+    seated, drawn = sampler.seating.seated(32, np.zeros(6, int), {}, [], rng), np.zeros((30_000, 6), np.int32)
+    sweep.run(*seated, sampler.alike, plan, 0, np.zeros((30_000, 4)), np.ones(30_000, bool), drawn, rng)
+    exact.assert_frequencies(exact.partition_number(drawn[None]), exact.posterior(6, evidence, law), 0.02)
 
 
 def test_a_chain_is_put_in_a_large_mode_that_only_scouts_found():
     rng, sampler, visited = np.random.default_rng(0), paired_sampler(), np.tile(WAYS[0], (4, 8, 1))
     chains = [Chain.at(sampler.start(WAYS[0], {}, rng)) for _ in range(4)]
     library = library_of(visited, None, rng, [WAYS[3]] * 2, warmup.trial(chains, visited, sampler, 1e6))
-    moved = [chain.position.labels for chain in scouts.following_leads(chains, library, sampler, 100, 1)]
+    moved = [chain.position.labels for chain in scouts.following_leads(chains, library, sampler, 100)]
     np.testing.assert_equal(moved[0], WAYS[0])
     assert sum(np.array_equal(x != x[0], WAYS[3]) for x in moved) == 1
 
@@ -300,6 +372,6 @@ def test_the_overdispersed_sampler_splits_and_merges_its_way_to_four_clusters_of
 def test_a_scout_keeps_the_splits_that_are_worth_it_and_that_the_prior_allows(prior, expected):
     model, rng = bm.Mixture(bm.Multinomial(0.5), prior), np.random.default_rng(0)
     sampler = CollapsedSampler(model, LocalRows(model.rows_of(crossed())))
-    scouted = sampler.scout(sampler.start(WAYS[0], {}, rng), False, 30, rng).position.labels
+    scouted = sampler.scout(sampler.start(WAYS[0], {}, rng), warmup.Start.CUT, 30, rng).position.labels
     assert len(set(scouted)) == expected
     assert all(len(set(group)) == 1 for group in scouted.reshape(4, 12))

@@ -59,7 +59,7 @@ class Lottery:
         is_deserted = ~is_held.all(axis=0)
         weights = _weights_of(disputes, urgency, changes_k(partitions, modes.pairs, disputes), place)
         change = modes.changes(place, is_deserted)
-        # Few partitions hold a deserted mode, whatever its mass, so the number of its disputes must not count.
+        # Few partitions hold a deserted mode, whatever its mass, so its number of disputes must not count.
         allowed = _FOR_A_DESERTED_MODE * np.minimum(disputes.moved / _LARGE_MODE, 1) ** 2 * weights.sum()
         weights = np.where(is_deserted, allowed * weights / np.bincount(change, weights)[change], weights)
         is_prospect = is_held[0] & ~is_held[1] & (disputes.moved >= _LEAST_LEAD)

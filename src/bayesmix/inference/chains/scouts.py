@@ -20,9 +20,9 @@ class _Party(NamedTuple):
     least_sweeps: int  # that can find anything
 
 
-_FRESH = _Party(Start.AFRESH, 6, 20, 15)
-_CUTTING = _Party(Start.CUT, 4, 10, 8)
-_MELTING = _Party(Start.MELTED, 2, 20, 8)
+_FRESH = _Party(Start.AFRESH, 5, 20, 15)
+_CUTTING = _Party(Start.CUT, 3, 10, 8)
+_MELTING = _Party(Start.MELTED, 4, 20, 8)
 _MOST_CHAINS = 4  # that send scouts
 _SETTLERS, _REPORTS = 8, 4  # each settler reports so many partitions
 _LEADS_FOR_CHAINS = 10

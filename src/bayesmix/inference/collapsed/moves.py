@@ -219,7 +219,7 @@ def move_block(state: Any, p: Partition, law: Law, alike: Affinity, rows: Array,
 def _draw_cluster(
     state: Any, p: Partition, law: Law, alike: Affinity, group: Array, strength: float, rng: Generator
 ) -> None:
-    """For a group that was grown along bonds of some `strength`, and is marked in `flags` if that is not 0."""
+    """A group that was grown along bonds has a `strength` above 0, and is marked in `flags`."""
     own, count, graph = np.int64(p.labels[group[0]]), len(group), alike.neighbours
     is_whole = count == p.sizes[own]
     spare = own if is_whole else p.tally[SPARE]
