@@ -18,7 +18,7 @@ from bayesmix.support.arrays import Array
 from bayesmix.support.curvature import MOST_DENSE, langevin
 
 #: A scan costs about a twentieth of the rest of a sweep, and on few rows even less.
-_SEATED_A_SWEEP, _LEAST_SCANS, _MOST_SCANS = 3200, 8, 40
+_SEATED_A_SWEEP, _LEAST_SCANS, _MOST_SCANS = 3200, 8, 24
 _LANGEVIN_ACCEPTANCE, _LEAPFROG_ACCEPTANCE = 0.65, 0.8
 _EAGER_SWEEPS = 100  # of warm-up, in which jumps are tried more often
 _MANY_ROWS = 10_000  # from which spare components cost more than they give

@@ -18,7 +18,7 @@ from bayesmix.support.arrays import Array, in_pieces, pad
 from bayesmix.support.checks import InputError
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 32, 4096, 1 << 18  # in a piece
-_FEW_CELLS = 400
+_CHEAP_CELLS = 3200  # a table of so many rows, columns and points costs little more than the call
 
 
 class Scores(NamedTuple):
@@ -43,7 +43,7 @@ class Evaluator:
         length = min(at_least(self.n, _LEAST_ROWS, 2), most)
         self.length = 3 * length // 4 if _LEAST_ROWS < self.n <= 3 * length // 4 else length
         #: How many points a table takes at once.
-        self.points_at_once = 16 if cells.size <= _FEW_CELLS else 8
+        self.points_at_once = at_least(min(_CHEAP_CELLS // cells.size, 32), 8, 2)
         self._prepare()
 
     def __reduce__(self) -> Any:
