@@ -132,6 +132,7 @@ def test_jumps_weigh_two_modes_that_no_other_move_joins(frequent_jumps):
     assert post.converged
     exact.assert_frequencies(is_first_way.astype(int), np.full(2, 0.5), 0.03)
     assert post.disputed_clusters().empty
+    assert post.run.most_ess == verdict.ESS_OF_A_SEARCH
     without = exact.quietly(bm.sample, PAIRED, crossed(), init=WAYS, warmup=0, draws=1000, seed=0)
     assert not without.converged
 
@@ -364,7 +365,7 @@ def test_copies_melt_within_a_hundred_sweeps_of_many_rows_that_overlap():
 def test_the_overdispersed_sampler_splits_and_merges_its_way_to_four_clusters_of_twins(shared):
     data = bm.read(shared / "microbiome/Twins.csv", transpose=True)
     starts = [np.random.default_rng(0).integers(k, size=len(data)) for k in (1, 12, 2, 8)]
-    post = exact.quietly(bm.sample, bm.default_model(data), data, init=starts, draws=50, seed=0)
+    post = exact.quietly(bm.sample, bm.default_model(data), data, init=starts, warmup=300, draws=50, seed=0)
     assert post.cluster_count().to_dict() == {4: 1.0}
 
 

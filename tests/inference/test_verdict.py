@@ -69,6 +69,7 @@ def test_the_outlook_says_how_much_longer_a_slow_run_needs():
 
 def test_an_error_is_at_least_the_spread_between_chains():
     draws = np.random.default_rng(0).normal(size=(4, 5000)) + 0.05 * np.arange(4)[:, None]
+    assert diagnostics.mean_error(draws, 1) >= draws.std()
     assert diagnostics.mean_error(draws) >= draws.mean(axis=1).std(ddof=1) / 2 - 1e-12
 
 

@@ -25,7 +25,7 @@ def log_total(scores: Array, log_priors: Array, high: int, negligible: float) ->
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
         if lanes.count_at_most(logs, -negligible) < WIDTH:
-            sums += lanes.exp(logs)
+            sums += lanes.exp(logs) * lanes.above(logs, -negligible)  # or else slot numbers would count
     return peak + math.log(lanes.total(sums))
 
 

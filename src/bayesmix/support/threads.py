@@ -69,7 +69,7 @@ def map_threads(
     function: Callable[[Any], Any], items: Sequence[Any], most: float = math.inf
 ) -> Iterator[Any]:
     """Like `map`, on up to `most` threads."""
-    if min(len(items), thread_count(), most) < 2:
+    if min(len(items), most) < 2 or thread_count() < 2:
         yield from map(function, items)
         return
     with thread_pool(int(min(len(items), most))) as pool:

@@ -251,7 +251,7 @@ class Run:
     def _plan_draws(self, sampler: Jumping, affordable: int, spent: float) -> None:
         """The budget allows `affordable` further sweeps, and the share `spent` of it is gone."""
         is_early, served = spent < _ADAPTING_SHARE, self.draws - self.library_from
-        may_adapt = is_early and self.can_jump and not self.is_warmup_stated
+        may_adapt = (is_early or self.is_led) and self.can_jump and not self.is_warmup_stated
         if self.draws == 0:
             first = affordable // _FIRST_TURNS if len(self.chains) > 1 else affordable
             self.draws = int(np.clip(first, _LEAST_DRAWS, DRAWS))
