@@ -365,7 +365,7 @@ def test_copies_melt_within_a_hundred_sweeps_of_many_rows_that_overlap():
 def test_the_overdispersed_sampler_splits_and_merges_its_way_to_four_clusters_of_twins(shared):
     data = bm.read(shared / "microbiome/Twins.csv", transpose=True)
     starts = [np.random.default_rng(0).integers(k, size=len(data)) for k in (1, 12, 2, 8)]
-    post = exact.quietly(bm.sample, bm.default_model(data), data, init=starts, warmup=300, draws=50, seed=0)
+    post = exact.quietly(bm.sample, bm.default_model(data), data, init=starts, draws=50, seed=0)
     assert post.cluster_count().to_dict() == {4: 1.0}
 
 
