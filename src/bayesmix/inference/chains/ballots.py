@@ -86,9 +86,8 @@ def _count(
     for wants_commuters in (True, False):
         last_start = end
         for row in voted:
-            is_listed = (
-                votes[row, 0, _TOTAL] + votes[row, 1, _TOTAL] < asked[0] + asked[1]
-            ) == wants_commuters
+            is_commuter = votes[row, 0, _TOTAL] + votes[row, 1, _TOTAL] < asked[0] + asked[1]
+            is_listed = is_commuter == wants_commuters
             for anchor in anchors:
                 is_listed &= row != anchor
             if is_listed:

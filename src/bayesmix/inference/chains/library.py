@@ -19,7 +19,7 @@ from bayesmix.support.arrays import Array, spread_out
 
 _LABELS_KEPT, _MOST_PARTITIONS, _LEAST_PARTITIONS = 8_000_000, 112, 8
 _LABELS_COMPARED, _MOST_PAIRS, _LEAST_PAIRS = 6_000_000, 400, 8
-_MOST_SCOUTED, _PAIRS_A_SCOUT = 128, 3
+_MOST_SCOUTED, _LEAST_SCOUTED, _PAIRS_A_SCOUT = 128, 32, 3
 _TICKETS_COSTED = 48
 TRIAL_ROUNDS, _PROSPECTING_ROUNDS = 8, 4
 
@@ -157,7 +157,8 @@ def _with_remembered(
     if earlier is None:
         return recent, list(scouted)
     chains, count, n = recent.shape
+    most = np.clip(_LABELS_KEPT // n, _LEAST_SCOUTED, _MOST_SCOUTED)
     own, found = np.split(earlier.partitions, [len(earlier.partitions) - earlier.scouts])
     own = own.reshape(chains, -1, n)
     kept = spread_out(own.shape[1], count if earlier.is_mature else count // 7 + 1)
-    return np.concatenate([own[:, kept], recent], axis=1), [*found, *scouted][-_MOST_SCOUTED:]
+    return np.concatenate([own[:, kept], recent], axis=1), [*found, *scouted][-most:]

@@ -19,6 +19,8 @@ from bayesmix.support.checks import fits_in_memory
 BUDGET = 3e10
 WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
 _PILOT_SWEEPS, _LEAST_DRAWS = 30, 50
+#: Warm-up's sweeps take at most one part in so many of the budget; a search for modes costs more than they.
+_PARTS, _PARTS_IF_SEARCHING = 4, 7
 _BATCH_WORK = 3e8
 #: Draws that fail the verdict renew the library, and become warm-up, until this share of the budget is spent.
 _ADAPTING_SHARE = 0.6
@@ -171,9 +173,8 @@ class Run:
             is_hopeful = sampler.seldom_needs_jumps or self.budget / rate > _CHEAP_SWEEPS
             self._end_window(sampler, may_wait=is_hopeful and self.library is None and not self._is_stated)
         elif self._is_in_pilot:
-            self.warmup = int(
-                np.clip(self.budget / rate / (7 if self.can_jump else 4), 2 * _PILOT_SWEEPS, WARMUP)
-            )
+            parts = _PARTS_IF_SEARCHING if self.can_jump else _PARTS
+            self.warmup = int(np.clip(self.budget / rate / parts, 2 * _PILOT_SWEEPS, WARMUP))
             self._plan_windows()
         elif self.is_draws_stated:
             self.is_finished = True
@@ -205,15 +206,11 @@ class Run:
         reported, settling = settled(chains, earlier, sampler, self.warmup) if earlier else ([], 0.0)
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found + reported, trying)
-        is_led = bool(library and library.scouts and len(library.leads)) and self._may_lead(
-            spent, bool(found)
-        )
-        if library and is_led:
-            chains = following_leads(chains, library, sampler, self.warmup)
-        were_refused, added = (
-            not self._are_jumps_accepted,
-            (work + settling) / len(chains) + 2 * _TRIAL_SHARE * spent,
-        )
+        is_led = False
+        if library and library.scouts and len(library.leads) and self._may_lead(spent, bool(found)):
+            chains, is_led = following_leads(chains, library, sampler, self.warmup), True
+        were_refused = not self._are_jumps_accepted
+        added = (work + settling) / len(chains) + 2 * _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,

@@ -29,9 +29,7 @@ class Region(NamedTuple):
     seats: Array  # (present, proposed) x rows: each one's slot
     slots: Array  # (present, proposed) x anchors: its slot, or NOWHERE if an earlier anchor shares it
     homes: Array  # of each row when a reseating began: its slot if that has no anchor, or else NOWHERE
-    guides: (
-        Array  # all rows x (present, proposed) x (IF_INSIDE, IF_OUTSIDE): an anchor's place, WAITS or STAYS
-    )
+    guides: Array  # all rows x (present, proposed) x (IF_INSIDE, IF_OUTSIDE): an anchor, WAITS or STAYS
     order: Array  # the places in `rows` as a scan takes them
     outside: Array  # (1,): what the reseating has added to the log joint of the clusters without anchors
     members: Array  # the rest are scratch
