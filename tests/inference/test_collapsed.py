@@ -140,7 +140,7 @@ def test_explicit_parameters_pass_a_joint_distribution_test():
     lengths = np.array([3, 12, 1, 5])
     model, labels, alphas, seen = bm.Mixture(family), np.zeros(4, int), np.ones((1, 3)), []
     position = None
-    for _ in range(1600):
+    for _ in range(2400):
         counts = np.array(
             [
                 rng.multinomial(length, rng.dirichlet(alphas[k]))

@@ -104,9 +104,9 @@ def test_more_clusters_than_the_first_slots_hold():
 def test_seeds_scatter_as_the_error_says(shared):
     data = bm.read(shared / "continuous/galaxy.csv")
     model = bm.Mixture(bm.Gaussian(mean=20, mean_precision=0.01, dof=4, scale=2))
-    results = [bm.evidence(model, data, seed, target_error=0.25) for seed in range(8)]
+    results = [bm.evidence(model, data, seed, target_error=0.15) for seed in range(8)]
     errors = np.array([each.error for each in results])
-    assert errors.max() < 0.25
+    assert errors.max() < 0.15
     assert 0.4 < np.std([each.log_evidence for each in results], ddof=1) / np.sqrt(np.mean(errors**2)) < 1.9
 
 

@@ -64,7 +64,7 @@ def test_ambiguous_data_needs_a_named_family(data, cause):
 )
 def test_quality_on_real_text(shared, name, measure, least, most_clusters):
     data = bm.read(shared / f"text/{name}.tsv")
-    post = exact.quietly(bm.sample, bm.default_model(data), data, chains=2, warmup=80, draws=40, seed=0)
+    post = exact.quietly(bm.sample, bm.default_model(data), data, chains=2, warmup=150, draws=100, seed=0)
     assert agreement(data.labels, post.labels)[measure] >= least
     assert post.labels.max() < most_clusters
 

@@ -38,7 +38,7 @@ def test_a_year_of_change_matches_enumeration():
         for edge in edges[:-1]
     ]
     chances = special.softmax(joints + np.log(np.diff(stats.norm.cdf(edges, 2000, 10)))[:, None])
-    post = exact.quietly(bm.sample, program, (YEARS, Y), chains=1, warmup=100, draws=2000, seed=0)
+    post = exact.quietly(bm.sample, program, (YEARS, Y), chains=1, warmup=100, draws=4000, seed=0)
     exact.assert_frequencies(np.searchsorted(YEARS, post.draws["year"]), chances.sum(axis=1), 0.05)
     exact.assert_frequencies(exact.partition_number(post.partitions), chances.sum(axis=0), 0.05)
 

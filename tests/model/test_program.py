@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from numpyro.infer import HMC, MCMC, Predictive
+from numpyro.infer import MCMC, NUTS, Predictive
 from numpyro.infer.util import log_density
 from scipy import sparse, special, stats
 
@@ -212,7 +212,7 @@ def test_recognition_keeps_no_compiled_code():
 
 
 def test_large_sparse_data_is_not_made_dense_and_size_still_counts():
-    data, finite = sparse.eye_array(30_000, 60_000, dtype=int), exact.program("finite_mixture")
+    data, finite = sparse.eye_array(60_000, 60_000, dtype=int), exact.program("finite_mixture")
     assert bm.from_numpyro(functools.partial(finite, k=2), data) == bm.Mixture(COUNTS, bm.Finite(2, 1.0))
     with pytest.raises(bm.InputError, match="depend on the data"):
         bm.from_numpyro(lambda counts: finite(counts, k=2 + (len(counts) > 1000)), data)
@@ -227,9 +227,7 @@ def test_large_sparse_data_is_not_made_dense_and_size_still_counts():
 )
 def test_programs_run_under_numpyro(family, prior, data):
     program = bm.Mixture(family, prior).to_numpyro()
-    mcmc = MCMC(
-        HMC(program, num_steps=8, trajectory_length=None), num_warmup=20, num_samples=10, progress_bar=False
-    )
+    mcmc = MCMC(NUTS(program, max_tree_depth=4), num_warmup=20, num_samples=10, progress_bar=False)
 
     @jax.jit  # or else each operation is compiled by itself
     def run(key):

@@ -245,7 +245,7 @@ def assert_partitions(post, chances):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     ("case", "prior"),
-    [(case, prior) for case in PLAIN for prior in PRIORS if case != "columns" or prior in ("finite", "mfm")]
+    [(case, prior) for case in PLAIN for prior in PRIORS]
     + [(case, ["finite", "dp", "py"][at % 3]) for at, case in enumerate(MISSING | TEMPERED)],
 )
 def test_sampler_matches_enumeration(case, prior, engine):

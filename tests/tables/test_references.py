@@ -45,9 +45,11 @@ def fitted(shared, name, k, seed=0):
 
 @pytest.mark.parametrize(("name", "k"), [(name, k) for name, each in REFERENCES.items() for k in each[-1]])
 def test_default_restarts_reach_the_reference(shared, name, k):
-    seeds = range(3 if name == "gss82" and k > 2 else 10)  # those fits take seconds
-    gaps = np.array([fitted(shared, name, k, x).log_likelihood for x in seeds]) - REFERENCES[name][-1][k]
-    assert np.mean(gaps > -0.006) >= 0.9
+    gaps = (
+        np.array([fitted(shared, name, k, seed).log_likelihood for seed in range(10)])
+        - REFERENCES[name][-1][k]
+    )
+    assert np.sum(gaps > -0.006) >= 9
     assert name in LOWER_BOUNDS or gaps.max() < 0.006
 
 
