@@ -10,7 +10,6 @@ that use them. The rest have defaults, to be replaced for speed or by a family w
 parameters. All densities leave out `Family.log_base_measure`.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -61,7 +60,7 @@ def clear(state: Any, slot: int) -> None:
     """Empty a slot."""
 
 
-@functools.partial(required_operation, inline=True)
+@required_operation
 def score(state: Any, row: int, own: int, low: int, high: int, out: Array) -> None:
     """out[low:high] = the row's log predictive in each slot, as if it were not in slot `own`."""
 

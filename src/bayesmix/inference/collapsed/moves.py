@@ -22,11 +22,12 @@ from bayesmix.inference.collapsed.partition import (
 )
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.jit import compiled, inlined, needing
 
 # Each group move draws its bonds' strength, and the size at which it gives up, log-uniformly between these.
 _WEAKEST, _STRONGEST = 1.5, 11.0
 _LEAST_LIMIT, _MOST_LIMIT = 12.0, 300.0
+_GROWTH_COST = 50.0  # operations to grow a group by one row
 
 
 @compiled
@@ -177,13 +178,15 @@ def split_or_merge(
     return row_cost * (drafted + count // 16 + 2) + kernel.merge_cost(state, cut, count, row_cost)
 
 
-@compiled
-def move_group(state: Any, p: Partition, law: Law, alike: Affinity, rng: Generator) -> tuple[int, int]:
+@needing(kernel.score_group)
+def move_group(
+    state: Any, p: Partition, law: Law, alike: Affinity, step_cost: float, rng: Generator
+) -> float:
     """Grow a group along random bonds between alike rows of one cluster, and draw its cluster anew.
 
     This is a Swendsen-Wang cut (Barbu & Zhu 2005): each cluster's weight carries the chance that no
-    bond would have tied the group to it. `flags` must be zeros. Returns how many rows it
-    grew from and how many it scored.
+    bond would have tied the group to it. `flags` must be zeros. Returns the operations spent,
+    given those to score one row in every cluster.
     """
     graph, seed = alike.neighbours, int(rng.random() * len(p.labels))
     own, count, done = np.int64(p.labels[seed]), 1, 0
@@ -203,16 +206,17 @@ def move_group(state: Any, p: Partition, law: Law, alike: Affinity, rng: Generat
         _draw_cluster(state, p, law, alike, p.rows[:count], strength, rng)
     for row in p.rows[:count]:
         p.flags[row] = 0
-    return done, count * is_moved
+    return _GROWTH_COST * done + step_cost * count * is_moved
 
 
-@compiled
-def move_block(state: Any, p: Partition, law: Law, alike: Affinity, rows: Array, rng: Generator) -> None:
-    """If some given rows share a cluster, draw it anew."""
+@needing(kernel.score_group)
+def move_block(state: Any, p: Partition, law: Law, alike: Affinity, rows: Array, rng: Generator) -> float:
+    """If some given rows share a cluster, draw it anew. Returns how many rows it scored."""
     for row in rows:
         if p.labels[row] != p.labels[rows[0]]:
-            return
+            return 0.0
     _draw_cluster(state, p, law, alike, rows, 0.0, rng)
+    return float(len(rows))
 
 
 @compiled

@@ -26,7 +26,6 @@ from bayesmix.support.compiler.reference import by_reference
 #: The first columns of the table that `run` fills. The kernel's own hyperparameters follow.
 RECORDED = ("n_clusters", "lp", "entropy", "alpha")
 _SPLIT_MERGE = 0  # the first kind of move; the second is the group move
-_GROWTH_COST = 50.0  # operations to grow a group by one row
 _UPDATES_TO_SETTLE = 8
 
 
@@ -122,8 +121,8 @@ def run(
                 if kind == _SPLIT_MERGE:
                     spent += moves.split_or_merge(state, p, law, alike, plan.row_cost, rng)
                 else:
-                    grown, scored = moves.move_group(state, p, law, alike, rng)
-                    spent += _GROWTH_COST * grown + scored * (plan.row_cost + plan.score_cost * p.tally[TOP])
+                    step_cost = plan.row_cost + plan.score_cost * p.tally[TOP]
+                    spent += moves.move_group(state, p, law, alike, step_cost, rng)
                 made += 1
             if draw < 0:
                 plan.proposals[kind] += 0.1 * (made * budget / spent - plan.proposals[kind])
@@ -132,8 +131,7 @@ def run(
             if is_full(p):
                 return -1.0
             start, end = plan.blocks[int(rng.random() * len(plan.blocks))]
-            moves.move_block(state, p, law, alike, plan.block_rows[start:end], rng)
-            work += (end - start) * scan_work / n
+            work += scan_work / n * moves.move_block(state, p, law, alike, plan.block_rows[start:end], rng)
         if is_full(p):
             return -1.0
         compact(state, p, law)

@@ -15,7 +15,7 @@ from numba.extending import overload, register_jitable
 
 from bayesmix.support.compiler import cache
 from bayesmix.support.compiler.lent import Lent
-from bayesmix.support.compiler.linking import ForLinking
+from bayesmix.support.compiler.linking import ForLinking, ForRunning
 
 # Kernels work in arrays that Python allocated, so Numba's reference counting is switched off:
 # it would cost an atomic operation for every array of a state tuple on every call.
@@ -62,12 +62,12 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, and keep the result on disk where that is possible."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS, pipeline_class=ForRunning)(function)
     dispatcher._cache = cache.KernelCache(function)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return dispatcher(*(Lent(x) if isinstance(x, np.random.Generator) else x for x in arguments))
+        return dispatcher(*[Lent(x) if isinstance(x, np.random.Generator) else x for x in arguments])
 
     return call
 
@@ -92,8 +92,24 @@ def operation(default: Callable[..., Any], *, inline: bool = True, is_required: 
 
     stub.__name__, stub.__doc__ = default.__name__, default.__doc__
     overload(stub, jit_options={**_INTERNAL, "forceinline": inline}, strict=False)(choose)
-    stub.register = register  # type: ignore[attr-defined]
+    vars(stub).update(register=register, implementations=implementations)
     return stub
+
+
+def needing(needed: Any) -> Callable[[Callable[..., float]], Any]:
+    """Like `compiled`, for a function that gives 0, and is not compiled, if its state lacks an operation."""
+
+    def nothing(state: Any, *arguments: Any) -> float:
+        return 0.0
+
+    def decorate(function: Callable[..., float]) -> Any:
+        @overload(function, jit_options=_INTERNAL, strict=False)
+        def choose(state: Any, *arguments: Any) -> Callable[..., float]:
+            return function if state.instance_class in needed.implementations else nothing
+
+        return function
+
+    return decorate
 
 
 #: An operation that is large or rarely called: one copy of it keeps compiling short.

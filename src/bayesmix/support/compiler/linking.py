@@ -1,7 +1,8 @@
-"""Compiling an internal function only as far as its callers need: to LLVM's code, which they link in.
+"""Compiling each function only as far as it needs to be.
 
-Numba would optimise it and make machine code of it, with all that it calls, and then do so again for
-each caller. That takes most of the time of a first fit, although only entry points are ever run.
+An internal function is taken only to LLVM's code, which its callers link in. Numba would optimise it and
+make machine code of it, with all that it calls, and then do so again for each caller. An entry point is
+optimised once, as a whole: Numba's two earlier rounds prune reference counts, which kernels do not have.
 """
 
 from typing import Any
@@ -9,7 +10,16 @@ from typing import Any
 from numba.core import codegen, compiler
 
 
-class _LinkedLibrary(codegen.JITCodeLibrary):
+class _EntryLibrary(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _LinkedLibrary(_EntryLibrary):
     @property
     def codegen(self) -> Any:
         """Numba asks for it to call `set_env`, which would write to machine code that does not exist."""
@@ -18,9 +28,6 @@ class _LinkedLibrary(codegen.JITCodeLibrary):
     def set_env(self, name: str, environment: Any) -> None:
         pass
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
     def _optimize_final_module(self) -> None:
         pass
 
@@ -28,6 +35,14 @@ class _LinkedLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-class ForLinking(compiler.Compiler):
+class ForRunning(compiler.Compiler):
+    library_class = _EntryLibrary
+
     def __init__(self, typing: Any, target: Any, library: Any, *arguments: Any, **options: Any) -> None:
-        super().__init__(typing, target, _LinkedLibrary(target.codegen(), "linked"), *arguments, **options)
+        library = self.library_class(target.codegen(), "kernel")
+        library.enable_object_caching()
+        super().__init__(typing, target, library, *arguments, **options)
+
+
+class ForLinking(ForRunning):
+    library_class = _LinkedLibrary
