@@ -13,7 +13,9 @@ from scipy.special import betaln, comb, logsumexp, softmax
 
 import bayesmix as bm
 from bayesmix.families import kernel
+from bayesmix.families.multinomial.state import LISTS_FROM
 from bayesmix.families.overdispersed.updates import draw_tables
+from bayesmix.inference.collapsed import prediction, sweep
 from bayesmix.inference.collapsed.sampler import CollapsedSampler
 from bayesmix.inference.collapsed.seating import Seating
 from bayesmix.inference.shards import LocalRows
@@ -325,3 +327,24 @@ def test_there_is_no_cap_on_clusters():
         bm.sample, model, 200 * np.eye(700), chains=1, init=np.zeros(700), warmup=3, draws=2, seed=0
     )
     assert post.cluster_count().index.tolist() == [700]
+
+
+def test_scores_stay_right_as_the_clusters_pass_the_number_from_which_words_are_listed():
+    """The lists of the clusters that hold a word are dropped below that number, and filled again above it."""
+    rng, slots = np.random.default_rng(0), LISTS_FROM + 32
+    counts = np.array([rng.multinomial(6, np.full(400, 1 / 400)) for _ in range(300)])
+    model = bm.Mixture(bm.Multinomial(0.1))
+    sampler = CollapsedSampler(model, LocalRows(model.rows_of(counts)), split_merge=False, scan=False)
+    seated = sampler.seating.seated(slots + 16, np.zeros(300, int), {}, [], rng)
+    plan = sweep.Plan(sampler.order, np.zeros(2), np.zeros(2), 1.0, 1.0, *sampler._blocks(None))
+    for clusters in (slots, slots - 1, 50, slots):
+        labels, found = (rng.permutation(300) % clusters).astype(np.int32), np.zeros((300, slots))
+        prediction.reseat(*seated, labels)
+        sweep.run(*seated, sampler.alike, plan, 1, np.zeros((0, 4)), np.zeros(0, bool), labels[None], rng)
+        if clusters > LISTS_FROM:
+            each_alike, rows = np.zeros((slots, slots)), np.arange(3)
+            prediction.weigh(seated.state, seated.seats, rows, each_alike, np.arange(slots), found, rng)
+            for row in rows:
+                held = 0.1 + np.eye(slots)[labels].T @ (counts * (np.arange(300) != row)[:, None])
+                expected = softmax(exact.log_beta(held + counts[row]) - exact.log_beta(held))
+                np.testing.assert_allclose(found[row], expected, rtol=1e-4)

@@ -59,7 +59,7 @@ def test_jumps_alone_match_enumeration(family, prior):
     (family, data, evidence), (prior, law), rng = FAMILIES[family], PRIORS[prior], np.random.default_rng(0)
     model = bm.Mixture(family, prior).resolve(data)
     seating = Seating(model, model.rows_of(data), 6)
-    seated, room = seating.seated(32, np.zeros(6, int), {}, [], rng), region.allocate(6)
+    seated, room = seating.seated(32, np.zeros(6, int), {}, [], rng), region.allocate(6, 32)
     ballots, drawn = library_of(rng.integers(4, size=(4, 20, 6)), None, rng).ballots, []
     proposals, is_collapsed = 25 if family.is_conjugate else 60, not seating.kernel.has_sampled
     for _ in range(8000):
@@ -85,7 +85,7 @@ def test_one_jump_with_commuters_flows_alike_in_both_directions(apart):
         anchors=np.array([0, 1]),
         lottery=np.zeros(1, np.int32),
     )
-    room, drawn = region.allocate(5), []
+    room, drawn = region.allocate(5, 32), []
     for _ in range(30_000):
         jumps.run(*seated, library.ballots, room, 15, True, np.zeros(0), rng)
         drawn.append(seated.seats.labels.copy())
@@ -252,7 +252,10 @@ def test_blocks_are_the_rows_that_change_cluster_together():
     partitions[:, [3, 50, 51]] = rng.integers(3, size=(60, 1))
     partitions[:, 100:] = rng.integers(3, size=(60, 20))
     rows, tickets = blocks_in(partitions, rng)
-    assert np.mean([set(rows[start:end]) == {3, 50, 51} for start, end in tickets]) > 0.95
+    blocks = [set(rows[start:end]) for start, end in tickets]
+    cores = [set(range(40)) - {3}, set(range(40, 80)) - {50, 51}, set(range(80, 100))]
+    assert all(core in blocks for core in cores)
+    assert np.mean([block == {3, 50, 51} for block in blocks if block not in cores]) > 0.95
 
 
 @pytest.mark.parametrize("prior", PRIORS)

@@ -2,12 +2,16 @@
 
 import math
 
+import numpy as np
+
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.jit import inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
 NEGLIGIBLE = 45.0  # a log weight this far below the largest is lost in a double's rounding
+_FAR_BEHIND = 10.0
+_FAR_BEHIND_WEIGHT = math.exp(-_FAR_BEHIND)
 
 
 @inlined
@@ -19,20 +23,52 @@ def peak_of(scores: Array, log_priors: Array, high: int) -> float:
 
 
 @inlined
-def log_total(scores: Array, log_priors: Array, high: int, negligible: float) -> float:
-    """log(sum(exp(scores + log_priors))) below `high`, less any terms that are `negligible` nats down."""
+def log_total(scores: Array, log_priors: Array, high: int) -> float:
+    """log(sum(exp(scores + log_priors))) below `high`."""
     peak, sums = peak_of(scores, log_priors, high), lanes.splat(0.0)
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
-        if lanes.count_at_most(logs, -negligible) < WIDTH:
-            sums += lanes.exp(logs) * lanes.above(logs, -negligible)  # or else slot numbers would count
+        if lanes.count_at_most(logs, -NEGLIGIBLE) < WIDTH:
+            sums += lanes.exp(logs)
     return peak + math.log(lanes.total(sums))
 
 
 @inlined
+def rough_log_total(scores: Array, log_priors: Array, high: int) -> float:
+    """As `log_total`, with (1 + x / 64)^64 for exp(x). The order of the slots must still be of no account."""
+    peak, sums = peak_of(scores, log_priors, high), lanes.splat(0.0)
+    for low in range(0, high, WIDTH):
+        logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
+        terms = lanes.maximum(1.0 + logs * (1 / 64), lanes.splat(0.5))  # whose power is lost in rounding
+        for _ in range(6):
+            terms *= terms
+        sums += terms
+    return peak + math.log(lanes.total(sums))
+
+
+@inlined
+def _clear_winner(scores: Array, log_priors: Array, high: int, peak: float, uniform: float) -> int:
+    """The peak's slot, if the others are too light for the uniform to reach them at either end; or -1."""
+    near = at = 0
+    for low in range(0, high, WIDTH):
+        logs = lanes.load(scores, low) + lanes.load(log_priors, low)
+        found = WIDTH - lanes.count_at_most(logs, peak - _FAR_BEHIND)
+        near, at = near + found, at + found * low
+    if near != 1 or min(uniform, 1 - uniform) <= high * _FAR_BEHIND_WEIGHT:
+        return -1
+    winner = 0
+    for slot in range(at, at + WIDTH):
+        winner += slot * (scores[np.uint64(slot)] + log_priors[np.uint64(slot)] > peak - _FAR_BEHIND)
+    return winner
+
+
+@inlined
 def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
-    """Draw a slot below `high` in proportion to exp(scores + log_priors). Overwrites the scores."""
+    """Draw a slot below `high` in proportion to exp(scores + log_priors). It may overwrite the scores."""
     peak, running = peak_of(scores, log_priors, high), 0.0
+    winner = _clear_winner(scores, log_priors, high, peak, uniform) if high > 2 * WIDTH else -1
+    if winner >= 0:  # this saves nearly all the exponentials
+        return winner
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
         sums = lanes.splat(running)

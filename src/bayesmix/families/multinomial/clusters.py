@@ -70,6 +70,18 @@ def _add_listed(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> Non
 
 
 @compiled
+def _fill_lists(s: Clusters) -> None:
+    s.are_listed[0] = True
+    for word in range(len(s.lists)):
+        s.lists[word, 1] = min(s.lists[word, 1], 0)
+        for slot in range(len(s.totals) if s.lists[word, 1] == 0 else 0):
+            if s.counts[word, slot]:
+                place = s.lists[word, 0] + s.lists[word, 1]
+                s.holders[place, 0], s.holders[place, 1] = slot, s.counts[word, slot]
+                s.lists[word, 1] += 1
+
+
+@compiled
 def _list(s: Clusters, word: int, slot: int) -> None:
     """Bring a word's list in line with its count in one slot."""
     place, end = s.lists[word, 0], s.lists[word, 0] + s.lists[word, 1]
@@ -137,6 +149,8 @@ def _add_repeated(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> N
 def score_bag(s: Clusters, bags: Bags, bag: int, own: int, high: int, out: Array) -> None:
     start, middle = np.uint64(bags.bounds[bag, START]), np.uint64(bags.bounds[bag, REPEATED])
     length, capacity = bags.bounds[bag, LENGTH], s.counts.shape[1]
+    if high >= LISTS_FROM and not s.are_listed[0]:
+        _fill_lists(s)
     if s.cached[0] != length or s.cached[1] < high:
         s.cached[0], s.cached[1] = length, high
         for slot in range(high):
@@ -217,7 +231,7 @@ def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
         word = np.uint32(s.rows.words[entry])
         s.counts[word, column] += sign * s.rows.counts[entry]
         s.gains[word, column] = word_term(s, word, s.counts[word, column], 1)
-        if len(s.totals) >= LISTS_FROM and s.lists[word, 1] >= 0:
+        if s.are_listed[0] and s.lists[word, 1] >= 0:
             _list(s, word, slot)
     s.totals[column] += sign * s.rows.bounds[row, LENGTH]
     if s.cached[0] >= 0:
@@ -255,18 +269,16 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
         s.totals[labels[row]] += s.rows.bounds[row, LENGTH]
         for entry in range(s.rows.bounds[row, START], s.rows.bounds[row, END]):
             s.counts[s.rows.words[entry], labels[row]] += s.rows.counts[entry]
-    for word in range(len(s.lists)):
-        s.lists[word, 1] = min(s.lists[word, 1], 0)
-        for slot in range(capacity if s.lists[word, 1] == 0 else 0):
-            if s.counts[word, slot]:
-                place = s.lists[word, 0] + s.lists[word, 1]
-                s.holders[place, 0], s.holders[place, 1] = slot, s.counts[word, slot]
-                s.lists[word, 1] += 1
+    s.are_listed[0] = False
     _tabulate(s)
 
 
 @operations.refresh.register(Clusters)
 def _refresh(s: Clusters, labels: Array, sizes: Array, rng: Generator) -> None:
+    is_crowded = False
+    for size in sizes[LISTS_FROM - 2 * WIDTH :]:
+        is_crowded |= size > 0
+    s.are_listed[0] &= is_crowded
     if len(s.concentration_prior):
         prior, value = s.concentration_prior, s.learned[0]
         s.learned[0] = draw_concentration(s.counts, s.totals, s.tally, s.power, s.width, prior, value, rng)

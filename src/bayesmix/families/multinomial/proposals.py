@@ -12,29 +12,37 @@ from bayesmix.families.multinomial.clusters import (
 )
 from bayesmix.families.multinomial.state import END, LENGTH, REPEATED, START, Clusters
 from bayesmix.support.arrays import Array
+from bayesmix.support.compiler import lanes
 from bayesmix.support.compiler.jit import compiled
+
+
+@compiled
+def _tally(s: Clusters, rows: Array) -> tuple[int, int]:
+    """Add up the rows in `tally`, and list their words in `group`. Returns how many words and tokens."""
+    size = length = 0
+    for place, row in enumerate(rows):
+        coming = s.rows.bounds[rows[min(place + 2, len(rows) - 1)], START]
+        lanes.prefetch(s.rows.words, coming)
+        lanes.prefetch(s.rows.counts, coming)
+        length += s.rows.bounds[row, LENGTH]
+        for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, END])):
+            word = np.uint32(s.rows.words[entry])
+            s.group.words[np.uint64(size)] = word
+            size += s.tally[word] == 0  # a branch here would often be mispredicted
+            s.tally[word] += s.rows.counts[entry]
+    return size, length
 
 
 @compiled
 def _gather(s: Clusters, rows: Array) -> None:
     """Pool the rows' words into the one bag of `group`."""
-    words, counts, size, length = s.group.words, s.group.counts, 0, 0
-    for row in rows:
-        length += s.rows.bounds[row, LENGTH]
-        for entry in range(s.rows.bounds[row, START], s.rows.bounds[row, END]):
-            word = s.rows.words[entry]
-            if s.tally[word] == 0:
-                words[size] = word
-                size += 1
-            s.tally[word] += s.rows.counts[entry]
-    singles = 0
-    for entry in range(size):
+    (size, length), words, singles = _tally(s, rows), s.group.words, 0
+    for entry in range(np.uint64(size)):
         word = words[entry]
-        counts[entry], s.tally[word] = s.tally[word], 0
-        if counts[entry] == 1:
-            words[entry], counts[entry] = words[singles], counts[singles]
-            words[singles], counts[singles] = word, 1
-            singles += 1
+        words[entry], words[np.uint64(singles)] = words[np.uint64(singles)], word
+        singles += s.tally[np.uint32(word)] == 1
+    for entry in range(np.uint64(size)):
+        s.group.counts[entry], s.tally[np.uint32(words[entry])] = s.tally[np.uint32(words[entry])], 0
     s.group.bounds[0, REPEATED], s.group.bounds[0, END], s.group.bounds[0, LENGTH] = singles, size, length
 
 

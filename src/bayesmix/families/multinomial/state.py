@@ -55,6 +55,7 @@ class Clusters(NamedTuple):
     offsets: Array  # into `gains`, of the words being scored
     lists: Array  # words x (start, length) in `holders`; the length is -1 for a word without a list
     holders: Array  # (slot, count) for each slot that holds the word
+    are_listed: Array  # (1,): whether those two are kept current, which is slow and so waits for a need
 
 
 def kernel(counts: Any, width: int, by_word: Array, concentration: Any, power: float) -> Kernel:
@@ -82,7 +83,7 @@ def kernel(counts: Any, width: int, by_word: Array, concentration: Any, power: f
             cached=lanes.full(2, [-1, 0], np.int64),
             draft=lanes.zeros((size + 1, 2), np.int64),
             group=Bags(
-                lanes.zeros((1, 4), np.int64), lanes.zeros(size, np.int32), lanes.zeros(size, np.int64)
+                lanes.zeros((1, 4), np.int64), lanes.zeros(size + 1, np.int32), lanes.zeros(size, np.int64)
             ),
             tally=lanes.zeros(max(size, table_size), np.int64),
             offsets=lanes.zeros(size, np.int64),
@@ -131,4 +132,5 @@ def _empty_lists(holding_rows: Array, capacity: int, count_type: Any) -> dict[st
     has_list = (holding_rows <= _MOST_LISTED_ROWS) & (capacity >= LISTS_FROM)
     room = np.minimum(holding_rows, capacity) * has_list
     lists = np.stack([np.cumsum(room) - room, has_list - 1], axis=1)
-    return {"lists": lists, "holders": np.zeros((room.sum() + 8, 2), count_type)}
+    holders = np.zeros((room.sum() + 8, 2), count_type)
+    return {"lists": lists, "holders": holders, "are_listed": lanes.zeros(1, bool)}

@@ -17,8 +17,9 @@ _TICKETS = 4096
 def blocks_in(partitions: Array, rng: Generator) -> tuple[Array, Array]:
     """The rows of all blocks, and tickets x (start, end) in those, with more tickets for a surer block.
 
-    A block is a set of rows that a sample of partitions never parts, and has as a cluster's minority at
-    least once. Rows that only chanced to stay together do not recur as the same set in other samples.
+    A block is a set of rows that a sample of partitions never parts. It may be the core of a small cluster,
+    which can then merge with another and leave it again. Rows that only chanced to stay together do not
+    recur as the same set in other samples.
     """
     marks = rng.integers(2**63, size=partitions.shape[1], dtype=np.uint64)
     size = min(_PARTITIONS_A_SAMPLE, len(partitions))
@@ -26,7 +27,7 @@ def blocks_in(partitions: Array, rng: Generator) -> tuple[Array, Array]:
     rows, sizes = map(np.concatenate, zip(*samples, strict=True))
     starts = np.cumsum(sizes) - sizes
     _, first, times = np.unique(np.add.reduceat(marks[rows], starts), return_index=True, return_counts=True)
-    weights = (times - 1) ** 1.5 / np.sqrt(sizes[first])
+    weights = (times - 1) ** 1.5 / sizes[first]
     drawn = first[tickets_for(weights, _TICKETS * weights.any())]
     return rows, np.stack([starts[drawn], starts[drawn] + sizes[drawn]], axis=1)
 
@@ -35,7 +36,6 @@ def _never_parted(sample: Array, rng: Generator) -> tuple[Array, Array]:
     """The rows of each block in turn, and the blocks' sizes."""
     histories = rng.integers(2**63, size=len(sample), dtype=np.uint64) @ sample
     order = np.argsort(histories).astype(np.int32)
-    _, first, sizes = np.unique(histories[order], return_index=True, return_counts=True)
-    largest = np.max([np.bincount(labels)[labels[order[first]]] for labels in sample], axis=0)
-    is_block = (sizes > 1) & (sizes <= _MOST_ROWS) & (2 * sizes <= largest)
+    sizes = np.unique(histories, return_counts=True)[1]
+    is_block = (sizes > 1) & (sizes <= _MOST_ROWS)
     return order[np.repeat(is_block, sizes)], sizes[is_block]

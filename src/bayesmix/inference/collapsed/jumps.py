@@ -64,9 +64,13 @@ def _log_joint(state: Any, p: Partition, law: Law, r: Region, side: int, rng: Ge
     for others in range(1, p.tally[CLUSTERS]):
         value += law.log_open[others]
     for slot in r.options[: region.list_options(r, side)]:
-        members = r.members[: region.list_members(p, r, slot)]
-        value += law.log_rising[len(members)]
-        value += kernel.weigh(state, members, slot, draft_slot(p), side == PROPOSED, rng)
+        evidence = r.weighed[slot]
+        if side == PROPOSED or math.isnan(evidence):
+            members = r.members[: region.list_members(p, r, slot)]
+            evidence = kernel.weigh(state, members, slot, draft_slot(p), side == PROPOSED, rng)
+        if side == PRESENT:
+            r.weighed[slot] = evidence
+        value += law.log_rising[p.sizes[slot]] + evidence
     return value
 
 
@@ -144,4 +148,7 @@ def run(
         if is_trial:
             ratios[step] = margin - _HOPELESS
         accepted += margin > 0
+        if margin > 0 or not is_collapsed:
+            for slot in range(len(r.weighed)):
+                r.weighed[slot] = math.nan
     return accepted

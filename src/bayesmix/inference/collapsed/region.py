@@ -32,11 +32,12 @@ class Region(NamedTuple):
     guides: Array  # all rows x (present, proposed) x (IF_INSIDE, IF_OUTSIDE): an anchor, WAITS or STAYS
     order: Array  # the places in `rows` as a scan takes them
     outside: Array  # (1,): what the reseating has added to the log joint of the clusters without anchors
+    weighed: Array  # each slot's present log evidence, or NaN until a jump needs it
     members: Array  # the rest are scratch
     options: Array
 
 
-def allocate(n: int) -> Region:
+def allocate(n: int, capacity: int) -> Region:
     return Region(
         rows=lanes.zeros(n, np.int32),
         ends=lanes.zeros(3, np.int64),
@@ -46,6 +47,7 @@ def allocate(n: int) -> Region:
         guides=lanes.full((n, 2, 2), WAITS, np.int8),
         order=lanes.zeros(n, np.int32),
         outside=lanes.zeros(1),
+        weighed=lanes.full(capacity, np.nan),
         members=lanes.zeros(n, np.int32),
         options=lanes.zeros(MOST_ANCHORS + 2, np.int64),
     )

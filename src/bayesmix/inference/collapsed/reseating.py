@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from bayesmix.families import kernel
 from bayesmix.families.kernel import NOWHERE
-from bayesmix.inference.choice import NEGLIGIBLE, choose, log_total
+from bayesmix.inference.choice import choose, log_total, rough_log_total
 from bayesmix.inference.collapsed import region
 from bayesmix.inference.collapsed.partition import (
     CLUSTERS,
@@ -42,7 +42,6 @@ from bayesmix.support.compiler.jit import compiled, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
 _FLOOR = 30.0  # a seat this far below the best is given that weight; any floor is valid
-_MINOR = 6.0  # clusters this far below the best add little to a commuter's wish to leave
 
 
 @compiled
@@ -161,7 +160,7 @@ def scan(state: Any, p: Partition, law: Law, r: Region, side: int, least: float,
             following = np.int64(r.rows[order[min(step + 1, len(order) - 1)]])
             kernel.anticipate(state, following, r.options[0], lanes_to(p.tally[TOP]))
             high = _weigh_everywhere(state, p, law, row, elsewhere, options[:-1])
-            options[-1], p.scores[elsewhere] = elsewhere, log_total(p.scores, p.slot_values, high, _MINOR)
+            options[-1], p.scores[elsewhere] = elsewhere, rough_log_total(p.scores, p.slot_values, high)
         elif count > 1:
             kernel.score_slots(state, row, own, options, p.scores)
         if len(options) > 1:
@@ -194,7 +193,7 @@ def seat_leavers(state: Any, p: Partition, law: Law, r: Region, side: int, rng: 
             if spare >= draft_slot(p):
                 return math.nan
             high = _weigh_everywhere(state, p, law, row, spare, barred)
-            log_q -= log_total(p.scores, p.slot_values, high, NEGLIGIBLE)
+            log_q -= log_total(p.scores, p.slot_values, high)
             if side == PROPOSED:
                 slot = choose(p.scores, p.slot_values, high, rng.random())
             log_seat = _log_seat(state, p, law, r, row, slot)

@@ -38,6 +38,8 @@ _STOPS = 8  # partitions that a short run keeps
 #: Splits with explicit parameters cost as much as jumps do, and make way for them.
 _EXPLICIT_SHARES_BESIDE_JUMPS = 0.25
 _NO_MERGES = (0.0, 0.75)  # scales of the two kinds of move
+#: Operations of a jump beside the kernel's: in all, for each row, and for each cluster open to a commuter.
+_JUMP_WORK, _LISTING_WORK, _COMMUTING_WORK = 200, 50, 6
 _OUTER_WORK = 1e6  # operations to update hyperparameters outside the compiled sweep
 #: Explicit parameters fit a small cluster too well for its rows to leave, so chains start from few.
 _MOST_EXPLICIT_CLUSTERS = 30
@@ -176,11 +178,12 @@ class CollapsedSampler:
         return self.seating.kernel.costs.place + self.seating.kernel.costs.score * (clusters + 8)
 
     def jump_cost(self, library: Library) -> float:
-        kernel = self.seating.kernel
-        of_commuters = (
-            0.0 if kernel.has_sampled else 2.5 * self._gibbs_step(library.clusters) * library.commuters
-        )
-        return 200 + kernel.costs.place * (3 * library.rows + library.seats) + of_commuters
+        kernel, clusters = self.seating.kernel, library.clusters
+        if kernel.has_sampled:  # both sides are weighed each time, and no row commutes
+            return _JUMP_WORK + kernel.costs.place * (3 * library.rows + library.seats)
+        of_rows = kernel.costs.place * (2 * library.rows + library.seats) + _LISTING_WORK * library.rows
+        commuting = self._gibbs_step(clusters) + _COMMUTING_WORK * clusters
+        return _JUMP_WORK + of_rows + commuting * library.commuters
 
     def _bouts(self, library: Library) -> jumps.Bouts:
         scans = 1 + self._scale_of_moves(library) * self.shares.sum()
@@ -310,7 +313,8 @@ class CollapsedSampler:
         self, arrays: Arrays, ballots: Ballots, proposals: int, ratios: Array, rng: np.random.Generator
     ) -> int:
         """Returns how many jumps were accepted, or -1 if the slots ran out."""
-        room, is_collapsed = region.allocate(len(self.rows)), not self.seating.kernel.has_sampled
+        room = region.allocate(len(self.rows), len(arrays.seats.sizes))
+        is_collapsed = not self.seating.kernel.has_sampled
         return jumps.run(*arrays, ballots, room, proposals, is_collapsed, ratios, rng)
 
 
