@@ -1,5 +1,6 @@
 """Chains: reproducibility, stopping, interruption, and the verdict."""
 
+import dataclasses
 import signal
 import subprocess
 import sys
@@ -97,6 +98,25 @@ def test_sampling_stops_when_converged_or_out_of_budget(posterior, documents):
     for _ in range(12):
         short = short if short.converged else exact.quietly(short.extend)
     assert short.converged
+
+
+def test_chains_that_soon_agree_stop_early_on_dear_sweeps_but_only_with_the_higher_aim_for_k(documents):
+    for seed in range(3):
+        post = bm.sample(bm.Mixture(bm.Multinomial(1.0)), documents, budget=0.004, seed=seed)
+        assert post.run.warmup < run.WARMUP / 2 and post.run.drawn < run.DRAWS
+        assert post.verdict.table.r_hat["n_clusters"] <= 1.01
+        assert post.verdict.table.ess_bulk["n_clusters"] >= 400
+
+
+@pytest.mark.parametrize(("is_led", "renewed_before", "renews"), [(0, 0, 1), (0, 1, 0), (1, 1, 1)])
+def test_late_draws_renew_the_library_only_once_or_to_undo_leads(is_led, renewed_before, renews, documents):
+    post = exact.quietly(bm.sample, bm.Mixture(bm.Multinomial(1.0)), documents, warmup=30, draws=60, seed=0)
+    state, renewals = post.run, []
+    state.is_warmup_stated, state.is_led, state.library_from = False, bool(is_led), renewed_before
+    state._verdict = dataclasses.replace(state.verdict(), converged=False, is_still_climbing=True)
+    state._renew = lambda *arguments: renewals.append(arguments)
+    state._plan_draws(None, affordable=100, spent=0.7)
+    assert len(renewals) == renews
 
 
 def test_a_certain_k_is_no_alarm_but_stuck_chains_are():

@@ -21,8 +21,11 @@ WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
 _PILOT_SWEEPS, _LEAST_DRAWS = 30, 50
 #: Warm-up's sweeps take at most one part in so many of the budget; a search for modes costs more than they.
 _PARTS, _PARTS_IF_SEARCHING = 4, 7
+#: If the chains soon agree, warm-up and the first draws each need only one part in so many.
+_PARTS_IF_AGREED = 50
 _BATCH_WORK = 3e8
 #: Draws that fail the verdict renew the library, and become warm-up, until this share of the budget is spent.
+#: Where sweeps are dear, the first draws end later than that, and may still do so once.
 _ADAPTING_SHARE = 0.6
 #: So the first draws, and the first under a new library, take one part in this many of what is left.
 _FIRST_TURNS = 7
@@ -170,8 +173,7 @@ class Run:
         sweeps_before, spent_before = self.renewed_at
         rate = max((spent - spent_before) / max(self.chains[0].sweeps - sweeps_before, 1), 1.0)
         if self.windows:
-            is_hopeful = sampler.seldom_needs_jumps or self.budget / rate > _CHEAP_SWEEPS
-            self._end_window(sampler, may_wait=is_hopeful and self.library is None and not self._is_stated)
+            self._end_window(sampler, int(self.budget / rate))
         elif self._is_in_pilot:
             parts = _PARTS_IF_SEARCHING if self.can_jump else _PARTS
             self.warmup = int(np.clip(self.budget / rate / parts, 2 * _PILOT_SWEEPS, WARMUP))
@@ -181,12 +183,18 @@ class Run:
         else:
             self._plan_draws(sampler, int((self.budget - spent) / rate), spent / self.budget)
 
-    def _end_window(self, sampler: Jumping, may_wait: bool) -> None:
+    def _end_window(self, sampler: Jumping, in_budget: int) -> None:
+        """The whole budget buys `in_budget` sweeps."""
+        is_hopeful = sampler.seldom_needs_jumps or in_budget > _CHEAP_SWEEPS
+        may_wait = is_hopeful and self.library is None and not self._is_stated
         visited = np.array([chain.visited for chain in self.chains])
         heights = np.array([chain.heights for chain in self.chains])
         chains = [dataclasses.replace(chain, visited=(), heights=()) for chain in self.chains]
         if self.library is None and not are_apart(visited):
             self.chains, self.windows = chains, []
+            brief = max(3 * chains[0].sweeps // 2, in_budget // _PARTS_IF_AGREED)
+            if brief < DRAWS and not self._is_stated:
+                self.warmup, self.draws = min(self.warmup, brief), brief
             return
         chains = with_stranded_restarted(chains, sampler) if len(self.windows) > 2 else chains
         is_restarted = any(
@@ -248,7 +256,8 @@ class Run:
     def _plan_draws(self, sampler: Jumping, affordable: int, spent: float) -> None:
         """The budget allows `affordable` further sweeps, and the share `spent` of it is gone."""
         is_early, served = spent < _ADAPTING_SHARE, self.draws - self.library_from
-        may_adapt = (is_early or self.is_led) and self.can_jump and not self.is_warmup_stated
+        is_in_time = is_early or self.is_led or not self.library_from
+        may_adapt = is_in_time and self.can_jump and not self.is_warmup_stated
         if self.draws == 0:
             first = affordable // _FIRST_TURNS if len(self.chains) > 1 else affordable
             self.draws = int(np.clip(first, _LEAST_DRAWS, DRAWS))
@@ -296,9 +305,9 @@ class Run:
         return has_searched and self.verdict().converged and not self._open_shortfalls()
 
     def _open_shortfalls(self) -> list[float]:
-        """For each goal that is not met. Chains that needed jumps have a higher one for K."""
-        verdict = self.verdict()
-        aim = verdict.k_shortfall(AIMED_R_HAT, AIMED_ESS) if self._needs_jumps else 0
+        """For each goal that is not met. A brief run, and one that needed jumps, has a higher one for K."""
+        verdict, is_wary = self.verdict(), self._needs_jumps or self.draws < DRAWS
+        aim = verdict.k_shortfall(AIMED_R_HAT, AIMED_ESS) if is_wary else 0
         return [each for each in (verdict.shortfall, verdict.k_shortfall(), aim) if each > 1]
 
     def next_batch(self, chain: Chain) -> tuple[int, Array]:
