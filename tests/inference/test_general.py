@@ -5,6 +5,7 @@ import itertools
 
 import exact
 import example_programs
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -186,6 +187,15 @@ def test_sweeps_keep_the_joint_distribution_of_the_shared_sites_k_and_the_rows()
     assert np.abs(np.mean(np.square(standard), axis=1) - 1).max() < 3.5 * np.sqrt(2 / len(counts))
 
 
+@pytest.fixture
+def _optimised():
+    """For a test that computes more than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.mark.usefixtures("_optimised")
 @pytest.mark.parametrize("name", list(example_programs.cases()))
 def test_simulated_groups_are_found_and_the_chains_converge(name, monkeypatch):
     monkeypatch.setattr(run, "DRAWS", 200)  # so that a run stops as soon as it has converged

@@ -1,6 +1,7 @@
 """Rows as EM and blocked Gibbs see them: sufficient statistics, in which the log-likelihood is linear."""
 
 import dataclasses
+import functools
 from typing import Any, Protocol
 
 import numpy as np
@@ -78,6 +79,11 @@ class Linear:
         """A copy in which the later factors are zero."""
         return dataclasses.replace(self, factors=self.factors * (np.arange(self.factors.shape[1]) < first))
 
+    @functools.cached_property
+    def _by_statistic(self) -> Any:
+        """A view, which takes longer to make than a small product does."""
+        return self.explicit.T
+
     def _products(self) -> Array:
         return self.factors[:, self.pairs[0]] * self.factors[:, self.pairs[1]]
 
@@ -101,7 +107,7 @@ class Linear:
         return logs
 
     def sums(self, shares: Array, natural: Array | None = None, noise: Array | None = None) -> Array:
-        (first, second, places), sums = self.pairs, self.explicit.T @ shares
+        (first, second, places), sums = self.pairs, self._by_statistic @ shares
         if not self.is_quadratic:
             sums[places] += self._products().T @ shares
             return sums

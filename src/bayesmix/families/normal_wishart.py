@@ -61,7 +61,8 @@ def pseudo_statistics(mean: Array, precision: Array, dof: float, scale: Array) -
     Each array has the blocks first.
     """
     pulled = precision @ mean
-    moments = np.block([[precision, pulled], [pulled.mT, scale + mean.mT @ pulled]])
+    halves = [precision, pulled], [pulled.mT, scale + mean.mT @ pulled]
+    moments = np.concatenate([np.concatenate(half, axis=-1) for half in halves], axis=-2)
     rows, columns, _ = triangle(size := moments.shape[-1])
     return np.vstack([moments[:, rows, columns].T, np.full(len(moments), dof + size + 1)])
 
@@ -230,6 +231,11 @@ def log_student(dof: Array, known: Any, leverage: Array, distance: Array) -> Arr
     return constant - (dof + known) / 2 * np.log1p(distance / (1 + leverage))
 
 
+@functools.lru_cache(maxsize=8)
+def _below_diagonal(size: int) -> Array:
+    return np.tri(size, k=-1)
+
+
 def draw_roots(scales: Array, dof: Array, rng: Generator) -> Array:
     """Square roots of inverse-Wishart draws, by Bartlett's decomposition."""
     d = scales.shape[-1]
@@ -237,5 +243,5 @@ def draw_roots(scales: Array, dof: Array, rng: Generator) -> Array:
     if d == 1:
         return np.sqrt(np.abs(scales)) * np.exp(-np.maximum(log_chi, -100.0))[..., None]
     chi = np.maximum(np.exp(log_chi), 1e-6)
-    bartlett = np.tril(rng.standard_normal(scales.shape), -1) + chi[..., None] * np.eye(d)
+    bartlett = rng.standard_normal(scales.shape) * _below_diagonal(d) + chi[..., None] * np.eye(d)
     return np.linalg.cholesky(scales) @ np.linalg.inv(bartlett).mT

@@ -69,8 +69,9 @@ class BlockedSampler:
         )
         totals, records, partitions = passes.of_labels(position.labels, self.k), [], []
         sums = position.sampled[0] if position.sampled else totals.sums
+        learned = family.hyperpriors()
         for draw in range(-warmup, len(kept)):
-            if own := {name: values[name] for name in family.hyperpriors()}:
+            if own := {name: values[name] for name in learned}:
                 values |= family.draw_hyperparameters(passes.survey, sums[:, totals.sizes > 0], own, rng)
                 formulas = family.at(values).formulas(passes.survey)
             natural, _ = formulas.natural_parameters(formulas.draw(sums, rng))

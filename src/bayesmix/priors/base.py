@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from bayesmix.priors import hyperprior
-from bayesmix.support.arrays import Array
+from bayesmix.support.arrays import Array, floored_log
 from bayesmix.support.checks import InputError, whole
 from bayesmix.support.compiler.jit import compiled, entry_point
 
@@ -192,13 +192,10 @@ class Prior(hyperprior.Learning):
 
 def two_parameter_factors(n: int, most: int, alpha: float, discount: float) -> Array:
     """Pitman's V(n, K), which covers the DP, Pitman-Yor and, with a negative discount, finite mixtures."""
-    openings = np.maximum(alpha + discount * np.arange(1, most), 0.0)
-    with np.errstate(divide="ignore"):
-        return (
-            np.concatenate([[0.0], np.cumsum(np.log(openings))])
-            + math.lgamma(alpha + 1)
-            - math.lgamma(alpha + n)
-        )
+    openings = alpha + discount * np.arange(most, dtype=float)
+    logs = floored_log(openings, -np.inf)
+    logs[0] = 0.0
+    return logs.cumsum() + math.lgamma(alpha + 1) - math.lgamma(alpha + n)
 
 
 class _Seating(NamedTuple):

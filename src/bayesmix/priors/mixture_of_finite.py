@@ -81,7 +81,7 @@ class MixtureOfFinite(Prior):
             log_pmf[inside] = distribution.log_prob(values[inside])
         return log_pmf
 
-    @property
+    @functools.cached_property
     def most_clusters(self) -> float:
         return int(np.flatnonzero(self.log_pmf > -np.inf)[-1]) + 1
 

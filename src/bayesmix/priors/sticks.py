@@ -123,7 +123,10 @@ def claim_sticks(reading: Any) -> tuple[Any, float] | None:
 
 
 def _log_weights(log_sticks: Array, log_rests: Array) -> Array:
-    return np.append(log_sticks, 0.0) + np.append(0.0, np.cumsum(log_rests))
+    logs = np.zeros(len(log_sticks) + 1)
+    logs[1:] = log_rests.cumsum()
+    logs[:-1] += log_sticks
+    return logs
 
 
 class _Sticks(NamedTuple):

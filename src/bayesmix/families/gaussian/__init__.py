@@ -191,7 +191,7 @@ class Gaussian(Family):
             filled |= {"mean_precision": 0.01, "dof": d + 2.0 if self.has_matrix else 3.0}
         unset = {name: value for name, value in filled.items() if getattr(self, name) is None}
         resolved = self.replace(origin=origin, unit=unit, **unset)
-        resolved.standard_prior()  # refuses priors of the wrong shape
+        resolved.standard_prior  # noqa: B018  (it refuses priors of the wrong shape)
         return resolved
 
     @property
@@ -249,10 +249,11 @@ class Gaussian(Family):
     def unrounded(self) -> Self:
         return self if self.rounding is None else self.replace(rounding=0.0)
 
+    @functools.cached_property
     def standard_prior(self) -> StandardPrior:
         """The prior, in standard units."""
         if self.learns_scale:
-            return self.at().standard_prior()
+            return self.at().standard_prior
         coordinates, dof = self.coordinates, self.dof or 1.0
         width, used, unit = coordinates.width, coordinates.used, coordinates.unit
         if np.ndim(self.scale) < 2:
@@ -276,7 +277,7 @@ class Gaussian(Family):
         return StandardPrior(mean, self.mean_precision or 0.0, dof, spread, floor, rounding[used] / unit**2)
 
     def _declaration(self) -> Full:
-        return KINDS[self.kind](self.standard_prior(), self.coordinates)
+        return KINDS[self.kind](self.standard_prior, self.coordinates)
 
     def formulas(self, survey: Survey) -> ConjugateFormulas:
         return self._declaration().formulas(survey)
@@ -289,7 +290,7 @@ class Gaussian(Family):
         learning = clusters.Learning(
             self.squared_units[: None if self.learns_scale else 0], self.mean_precision is None
         )
-        complete = clusters.kernel(self.kind, points, self.standard_prior(), self.power, learning)
+        complete = clusters.kernel(self.kind, points, self.standard_prior, self.power, learning)
         return imputing.kernel(complete, np.isnan(points)) if np.isnan(points).any() else complete
 
     def log_base_measure(self, data: Dataset) -> Array:

@@ -9,7 +9,6 @@ import copy
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from bayesmix.families.design import Linear
 from bayesmix.families.normal_wishart import inverse_root, triangle
@@ -37,7 +36,7 @@ class Incomplete:
         """Rows, their missing places, and for each component the whitened means and the whitening."""
         size = self.width + 1
         if natural is None:  # standard normal, to start from
-            forms = np.tile(np.eye(size), (k, 1, 1))
+            forms = np.broadcast_to(np.eye(size), (k, size, size))
         else:
             forms = -natural.T[:, triangle(size)[2]] * (1 + np.eye(size))
         for rows, places in self.groups:
@@ -45,7 +44,7 @@ class Incomplete:
             for start in range(0, len(rows), step):
                 own, gone = rows[start : start + step], places[start : start + step]
                 root = inverse_root(forms[:, gone[:, :, None], gone[:, None]])
-                pulls = np.take_along_axis(self.linear.factors[own] @ forms, gone[None], axis=2)
+                pulls = (self.linear.factors[own] @ forms)[:, np.arange(len(own))[:, None], gone]
                 yield own, gone, -np.einsum("knij,knj->kni", root, pulls), root
 
     def log_likelihoods(self, natural: Array) -> Array:
@@ -65,11 +64,9 @@ class Incomplete:
             added += np.bincount(
                 places.ravel(), (weights[..., None] * among / 2).ravel(), added.size
             ).reshape(-1, size)
-            by_row = [each.transpose(1, 0, 2).ravel() for each in (weights * cells, starts + gone)]
-            filled = sparse.csc_array(
-                (*by_row, k * gone.shape[1] * np.arange(len(rows) + 1)), (k * size, len(rows))
-            )
-            added += filled @ self.linear.factors[rows]
+            filled = np.zeros((k, len(rows), size))
+            filled[:, np.arange(len(rows))[:, None], gone] = weights * cells
+            added += (filled.mT @ self.linear.factors[rows]).reshape(-1, size)
         (first, second, _), halves = triangle(size), added.reshape(k, size, size)
         return self.linear.sums(shares) + (halves + halves.mT)[:, first, second].T
 

@@ -96,7 +96,7 @@ def given_parameters(family: Any, parameters: Any, scale: Array, rng: Generator,
 
     With more `draws`, it is the geometric mean of their later three quarters.
     """
-    prior, (means, covariances) = family.standard_prior(), parameters
+    prior, (means, covariances) = family.standard_prior, parameters
     roots = inverse_root(last(covariances))  # blocks x components x a matrix
     gaps = means[0].transpose(1, 2, 0) - prior.mean.reshape(len(roots), 1, -1)
     distance = np.sum((roots @ gaps[..., None]) ** 2)

@@ -53,7 +53,7 @@ def observe(family: Any, sampled: Any, labels: Any, cells: Array, is_observed: b
     from numpyro import distributions
 
     means, spreads, is_known = sampled[0][labels], sampled[1][labels], ~np.isnan(cells)
-    if is_observed and (rounding := family.standard_prior().rounding * family.coordinates.unit**2).any():
+    if is_observed and (rounding := family.standard_prior.rounding * family.coordinates.unit**2).any():
         precisions = jnp.linalg.inv(sampled[1]).diagonal(0, -2, -1) if family.has_matrix else 1 / sampled[1]
         numpyro.factor("rounding", -(precisions[labels] * rounding * is_known).sum(-1) / 2)
     if not family.has_matrix:

@@ -31,7 +31,8 @@ class Conditional:
         found = self._scores(values)
         by_rows = self.target.power * (np.ones(len(found.rows)) @ found.rows)
         total = by_rows + found.priors.sum(axis=0) + found.shared
-        return total[0], np.nan_to_num(total[1 + self.places], posinf=0.0, neginf=0.0)
+        slope = total[1:][self.places]
+        return total[0], np.where(np.isfinite(slope), slope, 0.0)
 
     def information(self) -> Array:
         """An estimate of the precision, as in `Local`. For many coordinates, its diagonal."""

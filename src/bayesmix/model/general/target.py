@@ -84,15 +84,16 @@ class Joint:
         self.columns = np.column_stack([np.zeros(k, int), 1 + np.arange(k * d).reshape(k, d), common])
         self.precision = np.append(np.tile(target.precision[:d], k), target.precision[places])
         self.vector = np.append(points[:, :d], points[0, places])[None]
+        self._moved, self._sources = self.used[1:] - 1, self.columns[:, 1:] - 1
 
     def points(self, vector: Array) -> Array:
         points = self.start.copy()
-        points[:, self.used[1:] - 1] = vector[0, self.columns[:, 1:] - 1]
+        points[:, self._moved] = vector.take(self._sources)
         return points
 
     def _spread(self, scores: Array, owners: Array) -> Array:
         wide = np.zeros((len(scores), 1 + len(self.precision)))
-        wide[np.arange(len(scores))[:, None], self.columns[owners]] = scores[:, self.used]
+        wide[np.arange(len(scores))[:, None], self.columns.take(owners, 0)] = scores.take(self.used, 1)
         return wide
 
     def local(
@@ -101,7 +102,9 @@ class Joint:
         target = self.target
         found = target.scores(self.points(vector), owners, rows)
         each = np.arange(len(found.priors) + 1) % len(found.priors)
-        priors = self._spread(np.vstack([found.priors, found.shared]), each).sum(axis=0, keepdims=True)
+        priors = self._spread(np.concatenate([found.priors, found.shared[None]]), each).sum(
+            axis=0, keepdims=True
+        )
         target.work += CALL + len(owners) * len(self.precision) ** 2 / 4
         return Local.of(
             self._spread(found.rows, owners), 0 * owners, priors, self.precision, target.power, weights
