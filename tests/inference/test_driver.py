@@ -103,7 +103,7 @@ def test_sampling_stops_when_converged_or_out_of_budget(posterior, documents):
 def test_chains_that_soon_agree_stop_early_on_dear_sweeps_but_only_with_the_higher_aim_for_k(documents):
     for seed in range(3):
         post = bm.sample(bm.Mixture(bm.Multinomial(1.0)), documents, budget=0.004, seed=seed)
-        assert post.run.warmup < run.WARMUP / 2 and post.run.drawn < run.DRAWS
+        assert post.run.warmup < post.run.full_warmup / 2 and post.run.drawn < run.DRAWS
         assert post.verdict.table.r_hat["n_clusters"] <= 1.01
         assert post.verdict.table.ess_bulk["n_clusters"] >= 400
 

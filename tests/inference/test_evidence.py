@@ -36,6 +36,13 @@ def test_neals_nine_points():
     assert_matches(KNOWN_SD, bm.DirichletProcess(1), NEAL, -13.196914, 0.005)
 
 
+def test_two_dozen_clusters_that_share_no_word_have_the_evidence_of_that_one_partition():
+    counts, labels = np.repeat(np.kron(np.eye(24, dtype=int), [20] * 4), 3, axis=0), np.arange(72) // 3
+    of_rows = exact.multinomial(counts, 0.5)
+    expected = exact.pitman_yor(1.0)(np.full(24, 3)) + sum(of_rows(labels == k) for k in range(24))
+    assert_matches(bm.Multinomial(0.5), bm.DirichletProcess(1), counts, expected)
+
+
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "overdispersed"])
 def test_each_family_and_prior_matches_enumeration(family, prior):

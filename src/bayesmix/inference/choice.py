@@ -48,7 +48,10 @@ def rough_log_total(scores: Array, log_priors: Array, high: int) -> float:
 
 @inlined
 def _clear_winner(scores: Array, log_priors: Array, high: int, peak: float, uniform: float) -> int:
-    """The peak's slot, if the others are too light for the uniform to reach them at either end; or -1."""
+    """The peak's slot, if the others are too light for the uniform to reach them at either end; or -1.
+
+    This gives the same draw as the running sums would, without any exponential.
+    """
     near = at = 0
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low)
@@ -63,12 +66,9 @@ def _clear_winner(scores: Array, log_priors: Array, high: int, peak: float, unif
 
 
 @inlined
-def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
-    """Draw a slot below `high` in proportion to exp(scores + log_priors). It may overwrite the scores."""
-    peak, running = peak_of(scores, log_priors, high), 0.0
-    winner = _clear_winner(scores, log_priors, high, peak, uniform) if high > 2 * WIDTH else -1
-    if winner >= 0:  # this saves nearly all the exponentials
-        return winner
+def choose_by_sums(scores: Array, log_priors: Array, high: int, peak: float, uniform: float) -> int:
+    """As `choose`. It leaves in `scores` the running sums of the weights, each over that of the peak."""
+    running = 0.0
     for low in range(0, high, WIDTH):
         logs = lanes.load(scores, low) + lanes.load(log_priors, low) - peak
         sums = lanes.splat(running)
@@ -80,3 +80,11 @@ def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
     for low in range(0, high, WIDTH):
         chosen += lanes.count_at_most(lanes.load(scores, low), threshold)
     return chosen
+
+
+@inlined
+def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
+    """Draw a slot below `high` in proportion to exp(scores + log_priors). It may overwrite the scores."""
+    peak = peak_of(scores, log_priors, high)
+    winner = _clear_winner(scores, log_priors, high, peak, uniform) if high > 2 * WIDTH else -1
+    return winner if winner >= 0 else choose_by_sums(scores, log_priors, high, peak, uniform)

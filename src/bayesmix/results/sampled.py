@@ -55,7 +55,7 @@ class Sampled(Result):
     def extend(
         self, draws: int | None = None, *, threads: int | None = None, progress: bool | None = None
     ) -> Self:
-        """Add `draws` to every chain, in place, exactly as a longer run would have made them.
+        """Add `draws` to every chain, in place, exactly as this run would have made them had it gone on.
 
         Without `draws`, finish an interrupted run, or go on until converged with another budget.
         """

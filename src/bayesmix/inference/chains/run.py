@@ -18,7 +18,7 @@ from bayesmix.support.checks import fits_in_memory
 #: Operations that one chain may spend when `draws` is not stated; a core does about 1e9 a second.
 BUDGET = 3e10
 WARMUP, DRAWS, MOST_DRAWS = 500, 1000, 50_000
-_PILOT_SWEEPS, _LEAST_DRAWS = 30, 50
+_PILOT_SWEEPS, _LEAST_WARMUP, _LEAST_DRAWS = 30, 60, 50
 #: Warm-up's sweeps take at most one part in so many of the budget; a search for modes costs more than they.
 _PARTS, _PARTS_IF_SEARCHING = 4, 7
 #: If the chains soon agree, warm-up and the first draws each need only one part in so many.
@@ -71,6 +71,7 @@ class Run:
     renewed_at: tuple[int, float] = (0, 0.0)
     were_jumps_refused: bool = False  # under the library before that
     is_led: bool = False  # chains were put in modes of unknown mass when this library came
+    full_warmup: int = 0  # as planned before it was cut short; scouts' lengths follow it
     searches: int = 0  # by scouts so far
     #: Chains x draws of the log joint, from just before the last scouts went out.
     before_scouts: Array | None = None
@@ -176,7 +177,8 @@ class Run:
             self._end_window(sampler, int(self.budget / rate))
         elif self._is_in_pilot:
             parts = _PARTS_IF_SEARCHING if self.can_jump else _PARTS
-            self.warmup = int(np.clip(self.budget / rate / parts, 2 * _PILOT_SWEEPS, WARMUP))
+            self.warmup = int(np.clip(self.budget / rate / parts, _LEAST_WARMUP, WARMUP))
+            self.full_warmup = self.warmup
             self._plan_windows()
         elif self.is_draws_stated:
             self.is_finished = True
@@ -191,10 +193,7 @@ class Run:
         heights = np.array([chain.heights for chain in self.chains])
         chains = [dataclasses.replace(chain, visited=(), heights=()) for chain in self.chains]
         if self.library is None and not are_apart(visited):
-            self.chains, self.windows = chains, []
-            brief = max(3 * chains[0].sweeps // 2, in_budget // _PARTS_IF_AGREED)
-            if brief < DRAWS and not self._is_stated:
-                self.warmup, self.draws = min(self.warmup, brief), brief
+            self.chains, self.windows, (self.warmup, self.draws) = chains, [], self._once_agreed(in_budget)
             return
         chains = with_stranded_restarted(chains, sampler) if len(self.windows) > 2 else chains
         is_restarted = any(
@@ -206,17 +205,25 @@ class Run:
             self._renew(chains, visited, heights, sampler)
         self.windows = self.windows[1:]
 
+    def _once_agreed(self, in_budget: int) -> tuple[int, int]:
+        """The warm-up and the first draws, which are brief if the chains came together early."""
+        brief = max(3 * self.chains[0].sweeps // 2, in_budget // _PARTS_IF_AGREED, _LEAST_WARMUP)
+        if self._is_stated or brief >= min((in_budget - self.warmup) // _FIRST_TURNS, DRAWS):
+            return self.warmup, self.draws
+        return min(self.warmup, brief), brief
+
     def _renew(self, chains: list[Chain], visited: Array, heights: Array, sampler: Jumping) -> None:
         """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
         is_first, spent = not self.searches, statistics.fmean(chain.work for chain in chains)
-        found, work = scouted(chains, sampler, self.warmup, is_first) if self._are_scouts_due else ([], 0.0)
+        warmup = max(self.warmup, self.full_warmup)
+        found, work = scouted(chains, sampler, warmup, is_first) if self._are_scouts_due else ([], 0.0)
         earlier = self.library if self.is_led and spent < _LEADING_SHARE * self.budget else None
-        reported, settling = settled(chains, earlier, sampler, self.warmup) if earlier else ([], 0.0)
+        reported, settling = settled(chains, earlier, sampler, warmup) if earlier else ([], 0.0)
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found + reported, trying)
         is_led = False
         if library and library.scouts and len(library.leads) and self._may_lead(spent, bool(found)):
-            chains, is_led = following_leads(chains, library, sampler, self.warmup), True
+            chains, is_led = following_leads(chains, library, sampler, warmup), True
         were_refused = not self._are_jumps_accepted
         added = (work + settling) / len(chains) + 2 * _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
@@ -295,7 +302,8 @@ class Run:
         if verdict.converged:
             return False
         if not self._needs_jumps:
-            return verdict.shortfall > min(within_reach / 2, _SHORTFALL_TO_JUMP)
+            brevity = max(DRAWS / (self.draws - self.library_from), 1)
+            return verdict.shortfall > min(within_reach / 2, brevity * _SHORTFALL_TO_JUMP)
         limit = _SHORTFALL_TO_RENEW if within_reach > _CHEAP_REACH else 1.25 * within_reach
         return verdict.shortfall > limit or not self._are_jumps_accepted
 

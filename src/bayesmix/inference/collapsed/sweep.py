@@ -122,7 +122,7 @@ def run(
                     spent += moves.split_or_merge(state, p, law, alike, plan.row_cost, rng)
                 else:
                     step_cost = plan.row_cost + plan.score_cost * p.tally[TOP]
-                    spent += moves.move_group(state, p, law, alike, step_cost, rng)
+                    spent += plan.row_cost + moves.move_group(state, p, law, alike, step_cost, rng)
                 made += 1
             if draw < 0:
                 plan.proposals[kind] += 0.1 * (made * budget / spent - plan.proposals[kind])

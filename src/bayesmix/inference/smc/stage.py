@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.families import kernel
-from bayesmix.inference.choice import choose, peak_of
+from bayesmix.inference.choice import choose_by_sums, peak_of
 from bayesmix.inference.collapsed import moves
 from bayesmix.inference.collapsed.affinity import Affinity
 from bayesmix.inference.collapsed.partition import (
@@ -62,8 +62,8 @@ def _extend(state: Any, p: Partition, before: Law, after: Law, labels: Array, rn
         high, p.slot_values[spare] = lanes_to(max(top, spare + 1)), log_open[clusters]
         kernel.score(state, np.int64(row), np.int64(kernel.NOWHERE), np.int64(0), high, p.scores)
         peak = peak_of(p.scores, p.slot_values, high)
-        target = np.int64(choose(p.scores, p.slot_values, high, rng.random()))
-        log_weight += peak + math.log(p.scores[high - 1])  # `choose` leaves running sums there
+        target = np.int64(choose_by_sums(p.scores, p.slot_values, high, peak, rng.random()))
+        log_weight += peak + math.log(p.scores[high - 1])
         kernel.move(state, np.int64(row), target, np.int64(1))
         kernel.redraw(state, np.int64(row), target, target, rng)
         labels[row], clusters, top = target, clusters + (target == spare), max(top, target + 1)
