@@ -146,7 +146,7 @@ class ConjugateFormulas:
         return derived.total_log_normaliser(self.declaration.Tag(0), posterior, self.sizes)
 
     def posterior(self, sums: Array) -> Array:
-        return sums[self.index] + self.prior[..., None]
+        return sums.take(self.index, axis=0) + self.prior[..., None]
 
     def gathered(self, natural: Array) -> Array:
         """From places x blocks x components to statistics x components."""

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from bayesmix.support.arrays import Array
 
+_FEW_PRODUCTS = 50_000  # times components, below which a loop over the components costs more than it saves
 _CELLS_AT_ONCE = 1 << 20
 
 
@@ -108,7 +109,7 @@ class Linear:
 
     def sums(self, shares: Array, natural: Array | None = None, noise: Array | None = None) -> Array:
         (first, second, places), sums = self.pairs, self._by_statistic @ shares
-        if not self.is_quadratic:
+        if not self.is_quadratic or shares.size * self.n_products < _FEW_PRODUCTS:
             sums[places] += self._products().T @ shares
             return sums
         for component, own in enumerate(shares.T):

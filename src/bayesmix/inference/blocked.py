@@ -85,7 +85,7 @@ class BlockedSampler:
                 records.append(
                     {"n_clusters": len(shares), "lp": lp, "entropy": -shares @ np.log(shares), **values}
                 )
-                partitions += [np.argsort(order)[totals.labels]] if kept[draw] else []  # in stick order
+                partitions += [order.argsort().take(totals.labels)] if kept[draw] else []  # in stick order
         # Where missing cells were drawn, the labels alone do not give the statistics.
         reached = Position.of(totals.labels, values, [sums.copy()] * passes.survey.has_missing, order, rng)
         trace = {name: np.array([each[name] for each in records]) for name in (records or [{}])[0]}

@@ -30,6 +30,8 @@ def log_sum_rows(logs: Array) -> Array:
 
 
 def floored_log(values: Array, floor: float) -> Array:
+    if values.min(initial=1) > 0:  # a masked logarithm takes three times as long
+        return np.log(values, dtype=float)
     return np.log(values, out=np.full(values.shape, floor, float), where=values > 0)
 
 

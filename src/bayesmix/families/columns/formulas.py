@@ -1,5 +1,6 @@
 """The formulas of several families, with their statistics one after another."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,12 +18,12 @@ class JoinedFormulas:
 
     def __init__(self, parts: dict[Any, Formulas], split: Callable[[Dataset], list[Dataset]]) -> None:
         self.keys, self.parts, self.split = list(parts), list(parts.values()), split
-        self.ends = np.cumsum([part.n_statistics for part in self.parts])
-        self.n_statistics = int(self.ends[-1])
+        self.ends = list(itertools.accumulate(part.n_statistics for part in self.parts))
+        self.n_statistics = self.ends[-1]
         self.steps_to_settle = max(part.steps_to_settle for part in self.parts)
 
     def cut(self, sums: Array) -> list[Array]:
-        return np.split(sums, self.ends[:-1])
+        return [sums[start:end] for start, end in itertools.pairwise([0, *self.ends])]
 
     def design(self, data: Dataset) -> Design:
         designs: list[Any] = [
@@ -34,7 +35,7 @@ class JoinedFormulas:
 
     def natural_parameters(self, parameters: Any) -> tuple[Array, float]:
         each = [part.natural_parameters(own) for part, own in zip(self.parts, parameters, strict=True)]
-        return np.vstack([natural for natural, _ in each]), sum(log_prior for _, log_prior in each)
+        return np.concatenate([natural for natural, _ in each]), sum(log_prior for _, log_prior in each)
 
     def maximise(self, sums: Array, previous: Any, maximum_likelihood: bool) -> Any:
         pieces = zip(self.parts, self.cut(sums), previous or [None] * len(self.parts), strict=True)

@@ -5,6 +5,7 @@ LLVM's own vectoriser gives up on loops as short as a handful of clusters and ne
 `load_singles` have single precision; they take arithmetic, sums and comparisons, but no `exp` or `log`.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -64,7 +65,7 @@ def unrolled(slots: int) -> tuple[int, ...]:
 def _aligned(make: Callable[..., Array], shape: Any, dtype: Any) -> Array:
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = make(size + _SPARE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)
 
 
 def zeros(shape: Any, dtype: Any = float) -> Array:
