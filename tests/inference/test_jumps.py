@@ -13,7 +13,7 @@ from scipy import stats
 
 import bayesmix as bm
 from bayesmix.inference.chains import run, scouts, verdict, warmup
-from bayesmix.inference.chains.ballots import Clusters
+from bayesmix.inference.chains.ballots import Memberships
 from bayesmix.inference.chains.blocks import blocks_in
 from bayesmix.inference.chains.chain import Chain
 from bayesmix.inference.chains.disputes import MOST_ANCHORS, Disputes
@@ -215,7 +215,7 @@ def test_partitions_that_part_the_same_anchors_in_another_way_neither_vote_nor_c
     partitions = np.repeat([0 * rows, rows >= 100, rows >= 185, rows >= 100], 10, axis=0).astype(np.uint16)
     pairs, anchors = np.array([[0, 10], [0, 20], [1, 33]]), np.array([0, 199, 0, 199, 5, 150])
     disputes = Disputes(None, np.full(3, 2), anchors, None, None, None, np.arange(0, 8, 2))
-    modes = Modes.of(Clusters.of(partitions), pairs, disputes, 40)
+    modes = Modes.of(Memberships.of(partitions), pairs, disputes, 40)
     voters = modes.voters(np.random.default_rng(0))[:, 1]
     assert [set(each[each >= 0] // 10) for each in voters] == [{1, 3}, {2}, {1, 3}]
     first, second, third = modes.changes(np.zeros(3, int), np.zeros(3, bool))
@@ -226,7 +226,7 @@ def test_a_mode_with_one_more_small_cluster_does_not_vote_for_the_mode_without_i
     rows = np.arange(400)
     partitions = np.repeat([rows >= 200, 0 * rows, 2 * (rows % 12 == 5)], 5, axis=0).astype(np.uint16)
     disputes = Disputes(None, np.array([2]), np.array([0, 399]), None, None, None, np.array([0, 2]))
-    holds = Modes.of(Clusters.of(partitions), np.array([[0, 5]]), disputes, 15).holds
+    holds = Modes.of(Memberships.of(partitions), np.array([[0, 5]]), disputes, 15).holds
     assert np.flatnonzero(holds[1, 0]).tolist() == [5, 6, 7, 8, 9]
 
 

@@ -76,6 +76,11 @@ def map_threads(
         yield from pool.map(function, items)
 
 
+def generators_from(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
+    """One for each task. `Generator.spawn` ignores the state, which is all that a saved chain keeps."""
+    return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=count)]
+
+
 def stretches(starts: Array, width: int) -> list[tuple[int, int]]:
     """Ranges of the rows that begin at `starts`, each with enough entries to outweigh its sums by column.
 

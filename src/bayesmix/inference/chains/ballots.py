@@ -29,15 +29,15 @@ class Ballots(NamedTuple):
         return (self.bounds[:, 2] - self.bounds[:, 1])[self.lottery]
 
 
-class Clusters(NamedTuple):
-    """Of several partitions."""
+class Memberships(NamedTuple):
+    """Of several partitions: each row's cluster, and each cluster's rows."""
 
     labels: Array
     members: Array  # each partition's rows, sorted by cluster
     bounds: Array  # of each cluster in those
 
     @classmethod
-    def of(cls, partitions: Array) -> Clusters:
+    def of(cls, partitions: Array) -> Memberships:
         slots = int(partitions.max()) + 1
         sizes = [np.bincount(labels + 1, minlength=slots + 1) for labels in partitions.astype(np.int64)]
         return cls(partitions, np.argsort(partitions, 1, kind="stable").astype(np.int32), np.cumsum(sizes, 1))
@@ -53,7 +53,7 @@ def leader(labels: Array, anchors: Array, row: int) -> int:
 
 
 @compiled
-def _tally(clusters: Clusters, anchors: Array, voters: Array, votes: Array, voted: Array) -> int:
+def _tally(clusters: Memberships, anchors: Array, voters: Array, votes: Array, voted: Array) -> int:
     """Returns how many rows have votes. They are listed in `voted`."""
     count = 0
     for side in range(2):
@@ -72,7 +72,13 @@ def _tally(clusters: Clusters, anchors: Array, voters: Array, votes: Array, vote
 
 @entry_point
 def _count(
-    clusters: Clusters, anchors: Array, voters: Array, votes: Array, voted: Array, rows: Array, counts: Array
+    clusters: Memberships,
+    anchors: Array,
+    voters: Array,
+    votes: Array,
+    voted: Array,
+    rows: Array,
+    counts: Array,
 ) -> tuple[int, int]:
     """List one dispute's rows and their counts, and return the ends of its commuters and of all.
 
@@ -105,7 +111,7 @@ def _count(
     return last_start, end
 
 
-def ballots_of(clusters: Clusters, anchors: list[Array], voters: Array, lottery: Array) -> Ballots:
+def ballots_of(clusters: Memberships, anchors: list[Array], voters: Array, lottery: Array) -> Ballots:
     """For the disputes of `lottery`, given every dispute's anchors and voters."""
     n, (disputes, numbers) = clusters.labels.shape[1], np.unique(lottery, return_inverse=True)
     scratch = np.zeros((n, 2, _TOTAL + 1), np.uint8), np.zeros(n + 1, np.int32)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from numpy.random import Generator
 
-from bayesmix.inference.chains.ballots import Ballots, Clusters, ballots_of
+from bayesmix.inference.chains.ballots import Ballots, Memberships, ballots_of
 from bayesmix.inference.chains.blocks import blocks_in
 from bayesmix.inference.chains.disputes import disputes_in
 from bayesmix.inference.chains.lottery import Lottery
@@ -61,8 +61,8 @@ class Library:
         return float(np.diff(self.blocks).mean())
 
     @functools.cached_property
-    def _sorted(self) -> Clusters:
-        return Clusters.of(self.partitions)
+    def _sorted(self) -> Memberships:
+        return Memberships.of(self.partitions)
 
     def ballots_for(self, lottery: Array) -> Ballots:
         return ballots_of(self._sorted, self.anchors_by_dispute, self.voters, lottery)
@@ -101,7 +101,7 @@ def library_of(
     disputes = disputes_in(partitions, pairs, rng)
     if disputes is None:
         return None
-    modes = Modes.of(clusters := Clusters.of(partitions), pairs[disputes.pair], disputes, held)
+    modes = Modes.of(clusters := Memberships.of(partitions), pairs[disputes.pair], disputes, held)
     anchors = np.split(disputes.anchors, disputes.starts[1:-1])
     voters, lottery = modes.voters(rng), Lottery.of(disputes, modes, partitions, latest)
     blocks = blocks_in(partitions[:held], rng)

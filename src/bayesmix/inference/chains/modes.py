@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesmix.inference.chains.ballots import Clusters
+from bayesmix.inference.chains.ballots import Memberships
 from bayesmix.inference.chains.disputes import Disputes, groupings_of
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler.jit import entry_point
@@ -68,7 +68,7 @@ class Modes(NamedTuple):
     applies: Array  # the share of the chains' partitions that group a dispute's anchors in either way
 
     @classmethod
-    def of(cls, clusters: Clusters, pairs: Array, disputes: Disputes, held: int) -> Modes:
+    def of(cls, clusters: Memberships, pairs: Array, disputes: Disputes, held: int) -> Modes:
         partitions, members, bounds = clusters
         groupings, by_row = groupings_of(partitions, disputes), np.ascontiguousarray(partitions.T)
         is_alike = groupings == np.take_along_axis(groupings, pairs, 1).T[..., None]

@@ -214,18 +214,15 @@ class Run:
 
     def _renew(self, chains: list[Chain], visited: Array, heights: Array, sampler: Jumping) -> None:
         """A new library. Nothing changes until all its work is done, so an interrupted run repeats it."""
-        is_first, spent = not self.searches, statistics.fmean(chain.work for chain in chains)
-        warmup = max(self.warmup, self.full_warmup)
-        found, work = scouted(chains, sampler, warmup, is_first) if self._are_scouts_due else ([], 0.0)
-        earlier = self.library if self.is_led and spent < _LEADING_SHARE * self.budget else None
-        reported, settling = settled(chains, earlier, sampler, warmup) if earlier else ([], 0.0)
+        spent = statistics.fmean(chain.work for chain in chains)
+        found, reported, searching = self._searched(chains, sampler, spent)
         trying = trial(chains, visited, sampler, _TRIAL_SHARE * spent)
         library = library_of(visited, self.library, chains[0].position.generator(1), found + reported, trying)
         is_led = False
         if library and library.scouts and len(library.leads) and self._may_lead(spent, bool(found)):
-            chains, is_led = following_leads(chains, library, sampler, warmup), True
+            chains, is_led = following_leads(chains, library, sampler, self._scouts_scale), True
         were_refused = not self._are_jumps_accepted
-        added = (work + settling) / len(chains) + 2 * _TRIAL_SHARE * spent
+        added = searching / len(chains) + 2 * _TRIAL_SHARE * spent
         self.library = library and dataclasses.replace(
             library,
             effort=_EFFORT_IN_WARMUP if len(self.windows) > 1 else 1.0,
@@ -237,6 +234,20 @@ class Run:
             self.before_scouts = heights[:, heights.shape[1] // 2 :].copy()
         self.chains = [dataclasses.replace(x, work=x.work + added, jumps=(0, 0)) for x in chains]
         self.renewed_at = chains[0].sweeps, statistics.fmean(chain.work for chain in self.chains)
+
+    def _searched(
+        self, chains: list[Chain], sampler: Jumping, spent: float
+    ) -> tuple[list[Array], list[Array], float]:
+        """The partitions of scouts and of settlers, where those are due, and the operations spent."""
+        scale, is_first = self._scouts_scale, not self.searches
+        found, work = scouted(chains, sampler, scale, is_first) if self._are_scouts_due else ([], 0.0)
+        earlier = self.library if self.is_led and spent < _LEADING_SHARE * self.budget else None
+        reported, settling = settled(chains, earlier, sampler, scale) if earlier else ([], 0.0)
+        return found, reported, work + settling
+
+    @property
+    def _scouts_scale(self) -> int:
+        return max(self.warmup, self.full_warmup)
 
     @property
     def _are_scouts_due(self) -> bool:

@@ -10,7 +10,7 @@ from bayesmix.inference.chains.chain import Batch, Chain
 from bayesmix.inference.chains.library import Library
 from bayesmix.inference.chains.warmup import Jumping, Start
 from bayesmix.support.arrays import Array, spread_out
-from bayesmix.support.threads import map_threads
+from bayesmix.support.threads import generators_from, map_threads
 
 
 class _Party(NamedTuple):
@@ -77,7 +77,7 @@ def _following(
     """None for a host that took no lead. Until the grafts have found their rows, any jump would undo them."""
     rng, sweeps = hosts[0].position.generator(1), max(warmup // _CUTTING.shortening, _CUTTING.least_sweeps)
     grafted = _grafted([host.position.labels for host in hosts], leads, library, rng)
-    rngs = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(hosts))]
+    rngs = generators_from(rng, len(hosts))
 
     def settle(number: int) -> Batch | None:
         position, labels = hosts[number].position, grafted[number]

@@ -16,7 +16,7 @@ from bayesmix.inference.chains.chain import Batch, Chain, Position
 from bayesmix.inference.chains.library import TRIAL_ROUNDS, Library, Trial, partitions_wanted
 from bayesmix.inference.partitions import distances
 from bayesmix.support.arrays import Array
-from bayesmix.support.threads import map_threads
+from bayesmix.support.threads import generators_from, map_threads
 
 #: Of the warm-up. What is left lets the chains settle under the last library.
 _WINDOW_ENDS = (0.22, 0.42, 0.65, 0.95)
@@ -104,7 +104,7 @@ def trial(chains: list[Chain], visited: Array, sampler: Jumping, work: float) ->
             )
             return disputes, sampler.try_jumps(chains[number].position, labels, library, disputes, own)
 
-        rngs = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=len(chains))]
+        rngs = generators_from(rng, len(chains))
         return list(map_threads(from_chain, range(len(chains))))
 
     return run
