@@ -19,10 +19,16 @@ class _Party(NamedTuple):
     shortening: int  # warm-up is this many times as long as each of them
     least_sweeps: int  # that can find anything
 
+    def fits(self, warmup: int) -> bool:
+        return warmup // self.shortening >= self.least_sweeps
+
+    def sweeps(self, warmup: int) -> int:
+        return max(warmup // self.shortening, self.least_sweeps)
+
 
 _FRESH = _Party(Start.AFRESH, 5, 20, 15)
 _CUTTING = _Party(Start.CUT, 3, 10, 8)
-_MELTING = _Party(Start.MELTED, 4, 20, 8)
+_MELTING = _Party(Start.MELTED, 4, 20, 6)
 _MOST_CHAINS = 4  # that send scouts
 _SETTLERS, _REPORTS = 8, 4  # each settler reports so many partitions
 _LEADS_FOR_CHAINS = 10
@@ -30,11 +36,11 @@ _LEADS_FOR_CHAINS = 10
 
 def scouted(chains: list[Chain], sampler: Jumping, warmup: int, is_first: bool) -> tuple[list[Array], float]:
     """Where they ended, and the operations spent. The first start afresh, if warm-up is long enough."""
-    is_fresh = is_first and warmup // _FRESH.shortening >= _FRESH.least_sweeps
+    if not _CUTTING.fits(warmup):
+        return [], 0.0
     errands = [
-        (party.start, sweeps)
-        for party in (_FRESH if is_fresh else _CUTTING, _MELTING)
-        if (sweeps := warmup // party.shortening) >= party.least_sweeps
+        (party.start, party.sweeps(warmup))
+        for party in (_FRESH if is_first and _FRESH.fits(warmup) else _CUTTING, _MELTING)
         for _ in range(party.scouts * min(len(chains), _MOST_CHAINS))
     ]
 
@@ -75,7 +81,7 @@ def _following(
     hosts: list[Chain], leads: Array, library: Library, sampler: Jumping, warmup: int
 ) -> list[Batch | None]:
     """None for a host that took no lead. Until the grafts have found their rows, any jump would undo them."""
-    rng, sweeps = hosts[0].position.generator(1), max(warmup // _CUTTING.shortening, _CUTTING.least_sweeps)
+    rng, sweeps = hosts[0].position.generator(1), _CUTTING.sweeps(warmup)
     grafted = _grafted([host.position.labels for host in hosts], leads, library, rng)
     rngs = generators_from(rng, len(hosts))
 
