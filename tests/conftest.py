@@ -65,7 +65,3 @@ def _close_figures():
     from matplotlib import pyplot
 
     pyplot.close("all")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # what the libraries made on import lasts to the end

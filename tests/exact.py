@@ -103,7 +103,7 @@ def gaussian(points, kind, mean, precision, dof=None, scale=None, sd=None):
     return evidence
 
 
-def overdispersed(counts, shape, rate):
+def overdispersed(counts, shape, rate, power=1.0):
     """For two words, by quadrature over the logs of both parameters."""
     logs = np.linspace(-14, 4.5, 150)
     alphas = np.exp(np.stack(np.meshgrid(logs, logs), -1))
@@ -114,7 +114,7 @@ def overdispersed(counts, shape, rate):
             for row in counts
         ]
     )
-    return lambda rows: logsumexp(prior + each[rows].sum(0))
+    return lambda rows: logsumexp(prior + power * each[rows].sum(0))
 
 
 def pitman_yor(alpha, discount=0.0):

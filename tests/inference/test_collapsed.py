@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import betaln, comb, logsumexp, softmax
 
 import bayesmix as bm
-from bayesmix.families import kernel
+from bayesmix.families import kernel, overdispersed
 from bayesmix.families.multinomial.state import LISTS_FROM
 from bayesmix.families.overdispersed.updates import draw_tables
 from bayesmix.inference.collapsed import prediction, sweep
@@ -101,6 +101,25 @@ def test_explicit_parameters_match_quadrature(moves):
     batch = chain(bm.Mixture(bm.OverdispersedMultinomial(1.0, 0.5)), counts, *MOVES[moves], 40_000)
     expected = exact.posterior(5, exact.overdispersed(counts, 1.0, 0.5), exact.pitman_yor(1.0))
     exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+@pytest.mark.parametrize("power", [1.0, 2.0])
+def test_fitted_offers_alone_match_quadrature(power, monkeypatch):
+    monkeypatch.setattr(overdispersed.clusters, "_FITTED_SCORES", 1e9)
+    counts = np.array([[40, 0], [9, 2], [0, 0], [0, 14], [2, 2]])
+    model = bm.Mixture(bm.OverdispersedMultinomial(1.0, 0.5, power=power))
+    batch = chain(model, counts, *MOVES["scan"], 20_000)
+    expected = exact.posterior(5, exact.overdispersed(counts, 1.0, 0.5, power), exact.pitman_yor(1.0))
+    exact.assert_frequencies(exact.partition_number(batch.partitions[None]), expected)
+
+
+def test_a_long_row_leaves_a_cluster_of_its_own_and_an_outlier_opens_one():
+    rng, alphas = np.random.default_rng(0), np.r_[np.full(60, 0.5), np.full(60, 1e-3)]
+    counts = rng.multinomial(2000, rng.dirichlet(alphas, 60))
+    counts[-1] = counts[-1, ::-1]
+    sampler = sampler_of(bm.Mixture(bm.OverdispersedMultinomial()), counts, (0, 0))
+    labels = sampler.advance(0, sampler.start(np.arange(60) == 0, {}, rng), 500, np.ones(1, bool)).partitions
+    assert (labels[0] != labels[0, 0]).nonzero()[0].tolist() == [59]
 
 
 def test_long_rows_that_skip_some_offers_keep_the_posterior():

@@ -194,12 +194,12 @@ def may_be_alone(state: Any, row: int, rng: Generator) -> bool:
 
 @operation
 def offer(state: Any, row: int, spare: int, rng: Generator) -> None:
-    """Draw from the prior as much of an empty slot's parameters as scoring the row needs."""
+    """Prepare `score` for the row alone in a slot: an empty one, whose parameters are drawn, or its own."""
 
 
 @operation
 def take_offer(state: Any, row: int, spare: int, rng: Generator) -> None:
-    """Draw the rest of them, since the row moves in."""
+    """Draw any parameters that the offer left out, since the row moves in."""
 
 
 @operation

@@ -10,7 +10,12 @@ from scipy import sparse, special
 from bayesmix.data.dataset import Dataset
 from bayesmix.families.base import Family, Seeding, Survey
 from bayesmix.families.kernel import Kernel
-from bayesmix.families.overdispersed import clusters, proposals, updates  # noqa: F401  (they register operations)
+from bayesmix.families.overdispersed import (  # noqa: F401  (they register operations)
+    clusters,
+    offers,
+    proposals,
+    updates,
+)
 from bayesmix.families.overdispersed.formulas import PairFormulas
 from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.families.reporting import Named

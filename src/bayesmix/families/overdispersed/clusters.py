@@ -1,4 +1,4 @@
-"""The overdispersed family's state, in which rows move by Neal's algorithm 8 with one auxiliary cluster."""
+"""The overdispersed family's state, which holds each cluster's parameters."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,16 +10,19 @@ from scipy import special
 from bayesmix.families import kernel as operations
 from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.families.overdispersed import bags
-from bayesmix.families.overdispersed.bags import END, START, Bags, Pool, log_likelihood, set_total
+from bayesmix.families.overdispersed.bags import Bags, Pool, log_likelihood, set_total
 from bayesmix.families.overdispersed.pairs import pairs_of
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
-from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.jit import compiled
 from bayesmix.support.compiler.lanes import WIDTH
 
 TINY = 1e-300
 _DRAFT_PRIOR_ROWS = 3.0  # each side of a draft starts from the pooled fit, with this many rows' weight
-_OFFERED_WORDS = 3.0  # a draw from the prior seldom suits more words than this
+_FITTED_SCORES = 2.5  # offers of fitted parameters cost each row as much as this many scores, on average
+FITTING_WORK = 300.0  # operations for each word in a fit
+#: Of `offered`. The value is a fitted offer's log weight, or else the total of the parameters not yet drawn.
+SLOT, VALUE, IS_FITTED = range(3)
 
 
 class Clusters(NamedTuple):
@@ -31,11 +34,12 @@ class Clusters(NamedTuple):
     power: float
     pooled: Array  # the fit of one cluster to all rows
     draft_prior: float
+    fitted_share: float  # of the rows in a scan, which get a fitted offer
     alphas: Array  # a vector of parameters for each slot
     learned: Array
     sampled: Array  # a view of those, without their totals
     sizes: Array
-    offered: Array  # the slot on offer, and the total of its parameters that are not drawn yet
+    offered: Array
     # The rest is scratch.
     by_slot: Array  # rows
     ends: Array  # of each slot's rows in those
@@ -57,6 +61,8 @@ def kernel(counts: Any, shapes: Array, rate: float, pooled: Array, power: float)
     draft_prior = float(_DRAFT_PRIOR_ROWS * rate_a_row + rate)
     vector, prior = (np.concatenate([x, [x.sum()], np.ones(-(width + 1) % WIDTH)]) for x in (pooled, shapes))
     normaliser = float(np.sum(special.gammaln(shapes) - shapes * math.log(rate)))
+    score = 11 + (counts.nnz + 4 * np.count_nonzero(counts.data > 1)) / n
+    fitted_share = float(_FITTED_SCORES * score / (FITTING_WORK * (width + WIDTH)))
 
     def vectors(count: int) -> Array:
         return lanes.copy(np.broadcast_to(vector, (count, len(vector))))
@@ -64,11 +70,11 @@ def kernel(counts: Any, shapes: Array, rate: float, pooled: Array, power: float)
     def make(capacity: int) -> Clusters:
         alphas = vectors(capacity)
         return Clusters(
-            *(rows, width, prior, rate, normaliser, power, vector, draft_prior, alphas),
+            *(rows, width, prior, rate, normaliser, power, vector, draft_prior, fitted_share, alphas),
             learned=lanes.zeros(0),
             sampled=alphas[:, :width],
             sizes=lanes.zeros(capacity, np.int64),
-            offered=lanes.full(2, [-1.0, 0.0]),
+            offered=lanes.full(3, [-1.0, 0.0, 0.0]),
             by_slot=lanes.zeros(n, np.int32),
             ends=lanes.zeros(capacity, np.int64),
             pool=make_pool(),
@@ -82,7 +88,6 @@ def kernel(counts: Any, shapes: Array, rate: float, pooled: Array, power: float)
             weighed=lanes.zeros(alphas.shape),
         )
 
-    score = 11 + (counts.nnz + 4 * np.count_nonzero(counts.data > 1)) / n
     return Kernel(make, Costs(score, place=60 + 5 * score, bytes=32.0 * width), has_sampled=True)
 
 
@@ -98,11 +103,6 @@ def log_prior(s: Clusters, alpha: Array) -> float:
     for low in range(0, s.width, WIDTH):
         sums += lanes.load(s.shapes, low) * lanes.log(lanes.load(alpha, low)) * lanes.first(s.width - low)
     return lanes.total(sums) - s.rate * alpha[s.width] - s.log_prior_normaliser
-
-
-@inlined
-def _word_count(s: Clusters, row: int) -> int:
-    return max(s.rows.bounds[row, END] - s.rows.bounds[row, START] - 1, 0)
 
 
 @operations.move.register(Clusters)
@@ -122,9 +122,11 @@ def _rebuild(s: Clusters, labels: Array, capacity: int) -> None:
 @operations.score.register(Clusters)
 def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
     for slot in range(low, high):
-        is_option = s.sizes[slot] > 0 or slot == s.offered[0]
+        is_option = s.sizes[slot] > 0 or slot == s.offered[SLOT]
         out[slot] = log_likelihood(s.rows, row, s.alphas[slot], 1.0) if is_option else 0.0
-    s.offered[0] = -1
+    if s.offered[IS_FITTED] and s.offered[SLOT] >= 0:
+        out[int(s.offered[SLOT])] = s.offered[VALUE]
+    s.offered[SLOT] = -1
 
 
 @operations.density.register(Clusters)
@@ -132,39 +134,6 @@ def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
     operations.score(s, row, own, np.int64(0), high, out)
     for slot in range(high):
         out[slot] /= s.power
-
-
-@operations.may_be_alone.register(Clusters)
-def _may_be_alone(s: Clusters, row: int, rng: Generator) -> bool:
-    """An offer costs as much as ten scores, and it is splits that open clusters for long rows."""
-    return rng.random() * _word_count(s, row) < _OFFERED_WORDS
-
-
-@operations.offer.register(Clusters)
-def _offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
-    absent, alpha, total = s.shapes[s.width], s.alphas[spare], 0.0
-    for word in s.rows.words[s.rows.bounds[row, START] :][: _word_count(s, row)]:
-        alpha[word] = draw_gamma(s.shapes[word], s.rate, rng)
-        absent, total = absent - s.shapes[word], total + alpha[word]
-    s.offered[0], s.offered[1] = (
-        spare,
-        draw_gamma(absent, s.rate, rng) if _word_count(s, row) < s.width else 0.0,
-    )
-    alpha[s.width] = total + s.offered[1]
-
-
-@operations.take_offer.register(Clusters)
-def _take_offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
-    """Gamma variables given their sum are that sum times a Dirichlet."""
-    shares = s.fitted[0]
-    for word in range(s.width):
-        shares[word] = draw_gamma(s.shapes[word], 1.0, rng)
-    for word in s.rows.words[s.rows.bounds[row, START] :][: _word_count(s, row)]:
-        shares[word] = 0.0
-    set_total(shares, s.width)
-    for word in range(s.width):
-        if shares[word] > 0:
-            s.alphas[spare, word] = max(s.offered[1] * (shares[word] / shares[s.width]), TINY)
 
 
 @operations.relabel.register(Clusters)

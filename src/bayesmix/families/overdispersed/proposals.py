@@ -20,7 +20,7 @@ from bayesmix.families.overdispersed.bags import (
     set_total,
     times_from,
 )
-from bayesmix.families.overdispersed.clusters import TINY, Clusters, draw_gamma, log_prior
+from bayesmix.families.overdispersed.clusters import FITTING_WORK, TINY, Clusters, draw_gamma, log_prior
 from bayesmix.families.overdispersed.newton import newton_step
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
@@ -157,7 +157,9 @@ def _merge_gain(
 @kernel.merge_cost.register(Clusters)
 def _merge_cost(s: Clusters, cut: int, count: int, row_cost: float) -> float:
     entries = count * len(s.rows.words) / len(s.rows.bounds)
-    fitting = 300.0 * s.width + 3 * (entries + len(s.pool.tally)) + 50 * min(entries, len(s.pool.tally))
+    fitting = (
+        FITTING_WORK * s.width + 3 * (entries + len(s.pool.tally)) + 50 * min(entries, len(s.pool.tally))
+    )
     return fitting + row_cost * (cut // 2)
 
 

@@ -43,7 +43,7 @@ def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator)
         spare = own if is_alone else p.tally[SPARE]  # the slot that stands for a new cluster
         p.log_join[own] = log_join(law, p.sizes[own] - 1)
         p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone] if may_be_alone else -math.inf
-        if not is_alone and p.log_join[spare] > -math.inf:
+        if p.log_join[spare] > -math.inf:
             kernel.offer(state, row, spare, rng)
             end = max(end, spare + 1)
         following = np.int64(order[min(position + 1, len(order) - 1)])
