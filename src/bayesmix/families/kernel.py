@@ -10,6 +10,7 @@ that use them. The rest have defaults, to be replaced for speed or by a family w
 parameters. All densities leave out `Family.log_base_measure`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import large_operation, operation, required_operation
+from bayesmix.support.compiler.jit import compiled, large_operation, operation, required_operation
 from bayesmix.support.compiler.lanes import WIDTH
 
 NOWHERE = -1
@@ -60,9 +61,15 @@ def clear(state: Any, slot: int) -> None:
     """Empty a slot."""
 
 
-@required_operation
+@functools.partial(required_operation, inline=True)
 def score(state: Any, row: int, own: int, low: int, high: int, out: Array) -> None:
     """out[low:high] = the row's log predictive in each slot, as if it were not in slot `own`."""
+
+
+@compiled
+def call_score(state: Any, row: int, own: int, low: int, high: int, out: Array) -> None:
+    """`score` is inlined in the Gibbs scan. All other code shares this one copy, to keep compiling short."""
+    score(state, row, own, low, high, out)
 
 
 @required_operation
@@ -79,7 +86,7 @@ def anticipate(state: Any, row: int, own: int, high: int) -> None:
 @large_operation
 def density(state: Any, row: int, own: int, high: int, out: Array) -> None:
     """As `score`, but the normalised density of a new row, with no power."""
-    score(state, row, own, 0, high, out)
+    call_score(state, row, own, 0, high, out)
 
 
 @large_operation
@@ -128,7 +135,7 @@ def draft_add(state: Any, row: int, slot: int) -> None:
 @large_operation
 def draft_odds(state: Any, row: int, draft: int, scratch: Array) -> float:
     """How much better the first side of the draft predicts the row. Any rule is valid; a good one mixes."""
-    score(state, row, NOWHERE, draft, draft + WIDTH, scratch)
+    call_score(state, row, NOWHERE, draft, draft + WIDTH, scratch)
     return scratch[draft] - scratch[draft + 1]
 
 
@@ -170,7 +177,7 @@ def score_slots(state: Any, row: int, own: int, slots: Array, out: Array) -> Non
     low = high = slots[0]
     for slot in slots:
         low, high = min(low, slot), max(high, slot)
-    score(state, row, own, low & -WIDTH, (high + WIDTH) & -WIDTH, out)
+    call_score(state, row, own, low & -WIDTH, (high + WIDTH) & -WIDTH, out)
 
 
 @large_operation

@@ -85,6 +85,8 @@ def choose_by_sums(scores: Array, log_priors: Array, high: int, peak: float, uni
 @inlined
 def choose(scores: Array, log_priors: Array, high: int, uniform: float) -> int:
     """Draw a slot below `high` in proportion to exp(scores + log_priors). It may overwrite the scores."""
+    if high == WIDTH:  # with that known, the loops become straight code
+        return choose_by_sums(scores, log_priors, WIDTH, peak_of(scores, log_priors, WIDTH), uniform)
     peak = peak_of(scores, log_priors, high)
     winner = _clear_winner(scores, log_priors, high, peak, uniform) if high > 2 * WIDTH else -1
     return winner if winner >= 0 else choose_by_sums(scores, log_priors, high, peak, uniform)

@@ -64,8 +64,8 @@ for _each in (kernel.total_evidence, kernel.draft_odds, kernel.merge_gain, kerne
 
 @kernel.score.register(Pair)
 def _score(s: Pair, row: int, own: int, low: int, high: int, out: Array) -> None:
-    kernel.score(s.first, row, own, low, high, out)
-    kernel.score(s.second, row, own, low, high, s.scores)
+    kernel.call_score(s.first, row, own, low, high, out)
+    kernel.call_score(s.second, row, own, low, high, s.scores)
     for at in range(low, high, WIDTH):
         lanes.store(out, at, lanes.load(out, at) + lanes.load(s.scores, at))
 

@@ -8,6 +8,7 @@ whitened by different matrices.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from bayesmix.families.gaussian.covariances import StandardPrior
 from bayesmix.families.kernel import Costs, Kernel
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
-from bayesmix.support.compiler.jit import compiled, inlined
+from bayesmix.support.compiler.jit import also_in_python, compiled, inlined
 from bayesmix.support.compiler.lanes import WIDTH
 
 KINDS = ("full", "diag", "spherical", "known")
@@ -123,7 +124,21 @@ def kernel(kind: str, rows: Array, prior: StandardPrior, power: float, learning:
     return Kernel(make, costs, learns={"scale": learning.squared_units.shape} if len(learning[0]) else {})
 
 
+def _also_for_one_column(function: Callable[..., None]) -> Callable[..., None]:
+    """Inline a function twice. The compiler strips the loops and branches from the copy for one column."""
+    body = inlined(function)
+
+    def either(s: Clusters, *arguments: Any) -> None:
+        if len(s.mean) == 1 and s.kind == FULL and len(s.roundings) == 0:
+            body(s, *arguments)
+        else:
+            body(s, *arguments)
+
+    return either
+
+
 @operations.move.register(Clusters)
+@_also_for_one_column
 def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
     s.sizes[slot] += sign
     s.is_stale[slot] = True
@@ -141,10 +156,12 @@ def _move(s: Clusters, row: int, slot: int, sign: int) -> None:
 
 @operations.draft_add.register(Clusters)
 def _draft_add(s: Clusters, row: int, slot: int) -> None:
-    """One more row hardly changes a large draft, so it is factorised only now and then."""
+    """One more row changes a draft the less the larger it is, so it is factorised ever more seldom."""
     was_stale = s.is_stale[slot]
     operations.move(s, row, slot, np.int64(1))
-    s.is_stale[slot] = was_stale or s.sizes[slot] < _SMALL_DRAFT or s.sizes[slot] % _DRAFT_STRIDE == 0
+    size = s.sizes[slot]
+    stride = _DRAFT_STRIDE if size >= _SMALL_DRAFT else min(1 + size // (2 + 2 * len(s.mean)), _DRAFT_STRIDE)
+    s.is_stale[slot] = was_stale or size % stride == 0
 
 
 @operations.clear.register(Clusters)
@@ -157,8 +174,8 @@ def _clear(s: Clusters, slot: int) -> None:
             s.products[place, slot] = 0.0
 
 
-@compiled
-def factorise(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
+@inlined
+def _factorised(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
     """Put the Cholesky factor of the posterior scale in `factor`; return its log determinant.
 
     `other` is 1 to pool the second slot's rows with the first's, and 0 to leave them out.
@@ -194,6 +211,12 @@ def factorise(s: Clusters, first: int, second: int, other: float, rounded: float
     return log_determinant
 
 
+@compiled
+def factorise(s: Clusters, first: int, second: int, other: float, rounded: float) -> float:
+    """One copy for all callers but the scan's, whose own copy sheds the terms that are zero."""
+    return _factorised(s, first, second, other, rounded)
+
+
 @operations.evidence.register(Clusters)
 def _evidence(s: Clusters, first: int, second: int) -> float:
     n, after = s.sizes[first] + s.sizes[second], factorise(s, first, second, 1.0, 0.0)
@@ -222,7 +245,7 @@ def _set_student(
         s.student[first_row + EXPONENT, slot] = -sign * (s.dof + (held + weight) * s.step) / 2
 
 
-@compiled
+@inlined
 def invert_factor(s: Clusters) -> None:
     """In place, row by row."""
     for i in range(len(s.mean)):
@@ -244,10 +267,11 @@ def centre_of(s: Clusters, slot: int, i: int) -> float:
     return (s.sums[i, slot] + s.prior[PRECISION] * s.mean[i]) / (s.prior[PRECISION] + s.power * s.sizes[slot])
 
 
-@compiled
+@also_in_python
+@_also_for_one_column
 def bring_up_to_date(s: Clusters, slot: int, is_fitted: bool) -> None:
     """Unless `is_fitted`, the slot scores a joining row by its plain density, with no power or rounding."""
-    log_determinant, n, s.is_stale[slot] = factorise(s, slot, slot, 0.0, 0.0), s.sizes[slot], False
+    log_determinant, n, s.is_stale[slot] = _factorised(s, slot, slot, 0.0, 0.0), s.sizes[slot], False
     joined = s.gamma_terms[n + 1, 0] if is_fitted else s.gamma_terms[n, 1]
     _set_student(s, slot, 0, s.power if is_fitted else 1.0, joined - s.gamma_terms[n, 0], log_determinant)
     if n:
@@ -287,6 +311,7 @@ def _student(s: Clusters, term: int, at: int, is_own: Any) -> Any:
 
 
 @operations.score.register(Clusters)
+@_also_for_one_column
 def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> None:
     capacity, d = len(s.sizes), len(s.mean)
     for slot in range(np.uint64(low), np.uint64(high)):
@@ -329,4 +354,4 @@ def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
     for slot in range(high):
         if s.is_stale[slot]:
             bring_up_to_date(s, slot, own >= 0)
-    operations.score(s, row, own, np.int64(0), high, out)
+    operations.call_score(s, row, own, np.int64(0), high, out)

@@ -135,7 +135,7 @@ def _score(s: Imputing, row: int, own: int, low: int, high: int, out: Array) -> 
     if s.starts[row + 1] > s.starts[row]:
         _marginal(s, row, own, low, high, out, 1.0 * (len(s.complete.roundings) > 0))
     else:
-        operations.score(s.complete, row, own, low, high, out)
+        operations.call_score(s.complete, row, own, low, high, out)
 
 
 @operations.density.register(Imputing)

@@ -16,6 +16,8 @@ from bayesmix.support.compiler.lanes import WIDTH
 
 #: Counts up to the first are scored by products. So many factors within that extreme stay in range.
 _MOST_MULTIPLIED, _MOST_FACTORS, _EXTREME = 6, 16, 1e18
+_FEW_SLOTS = 2 * WIDTH  # for which tables are faster than the logarithm of a product
+_ALWAYS_CACHED = 8192  # words times slots
 
 
 @inlined
@@ -129,12 +131,12 @@ def _add_products(s: Clusters, bags: Bags, entries: Array, high: int, out: Array
 
 @compiled
 def _add_repeated(s: Clusters, bags: Bags, bag: int, high: int, out: Array) -> None:
-    waiting, factors = 0, 0
+    waiting, factors, multiplies = 0, 0, s.power == 1.0 and high > _FEW_SLOTS
     for entry in range(bags.bounds[bag, REPEATED], bags.bounds[bag, END]):
         word, count = np.uint32(bags.words[entry]), bags.counts[entry]
         if _is_listed(s, word, high):
             continue
-        if s.power != 1.0 or count > _MOST_MULTIPLIED or not 1 / _EXTREME < s.concentration[word] < _EXTREME:
+        if not (multiplies and count <= _MOST_MULTIPLIED and 1 / _EXTREME < s.concentration[word] < _EXTREME):
             _add_from_table(s, word, count, high, out)
             continue
         if factors + count > _MOST_FACTORS:
@@ -193,6 +195,8 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
 
 @operations.anticipate.register(Clusters)
 def _anticipate(s: Clusters, row: int, own: int, high: int) -> None:
+    if s.gains.size < _ALWAYS_CACHED:
+        return
     lanes.prefetch(s.rows.bounds, 4 * s.later[row])
     for entry in range(np.uint64(s.rows.bounds[row, START]), np.uint64(s.rows.bounds[row, REPEATED])):
         word = s.rows.words[entry]

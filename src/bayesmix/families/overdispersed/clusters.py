@@ -131,7 +131,7 @@ def _score(s: Clusters, row: int, own: int, low: int, high: int, out: Array) -> 
 
 @operations.density.register(Clusters)
 def _density(s: Clusters, row: int, own: int, high: int, out: Array) -> None:
-    operations.score(s, row, own, np.int64(0), high, out)
+    operations.call_score(s, row, own, np.int64(0), high, out)
     for slot in range(high):
         out[slot] /= s.power
 

@@ -28,7 +28,7 @@ from bayesmix.inference.collapsed.partition import (
 from bayesmix.inference.collapsed.region import ALL, ANCHORS, PRESENT, PROPOSED, Region
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, large_entry_point
 from bayesmix.support.compiler.reference import by_reference
 
 #: Operations for jumps, relative to the rest of a sweep: where the chains mix, where they are stuck,
@@ -107,7 +107,7 @@ def _jump(state: Any, p: Partition, law: Law, r: Region, is_trial: bool, rng: Ge
     return margin if margin > 0 else -math.inf
 
 
-@entry_point
+@large_entry_point
 def run(
     state: Any,
     p: Partition,

@@ -11,7 +11,7 @@ from bayesmix.inference.choice import NEGLIGIBLE, peak_of
 from bayesmix.inference.collapsed.partition import TOP, Partition, draft_slot, lanes_to, log_prior
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, large_entry_point
 from bayesmix.support.compiler.reference import by_reference
 
 
@@ -29,7 +29,7 @@ def _log_joint(state: Any, p: Partition, law: Law, by_slot: Array, rng: Generato
 def _entropy(state: Any, p: Partition) -> float:
     entropy, high = 0.0, lanes_to(p.tally[TOP])
     for row, own in enumerate(p.labels):
-        kernel.score(state, row, np.int64(own), np.int64(0), high, p.scores)
+        kernel.call_score(state, row, np.int64(own), np.int64(0), high, p.scores)
         peak, total, weighted = peak_of(p.scores, p.log_join, high), 0.0, 0.0
         for slot in range(high):
             gap = p.scores[slot] + p.log_join[slot] - peak
@@ -39,7 +39,7 @@ def _entropy(state: Any, p: Partition) -> float:
     return entropy
 
 
-@entry_point
+@large_entry_point
 def log_mass(state: Any, p: Partition, law: Law, by_slot: Array, rng: Generator) -> tuple[float, float]:
     """The partition's log joint, and the sum of each row's entropy given the others.
 

@@ -18,12 +18,12 @@ from bayesmix.inference.prediction import Draw, Predictor
 from bayesmix.priors.base import Law
 from bayesmix.support.arrays import Array
 from bayesmix.support.compiler import lanes
-from bayesmix.support.compiler.jit import entry_point
+from bayesmix.support.compiler.jit import large_entry_point
 from bayesmix.support.compiler.lanes import WIDTH
 from bayesmix.support.compiler.reference import by_reference
 
 
-@entry_point
+@large_entry_point
 def reseat(state: Any, p: Partition, law: Law, labels: Array) -> None:
     """Move the rows whose label differs, which in neighbouring draws are few."""
     state, p, law = by_reference(state), by_reference(p), by_reference(law)
@@ -32,7 +32,7 @@ def reseat(state: Any, p: Partition, law: Law, labels: Array) -> None:
             reassign(state, p, law, row, np.int64(label))
 
 
-@entry_point
+@large_entry_point
 def weigh(
     state: Any, p: Partition, rows: Array, log_weights: Array, owners: Array, out: Array, rng: Generator
 ) -> None:
@@ -47,7 +47,7 @@ def weigh(
         own = np.int64(p.labels[row]) if row < n else np.int64(kernel.NOWHERE)
         weights, result = log_weights[max(own, 0)], out[row if row < n else row - n]
         if len(owners):
-            kernel.score(state, row, own, np.int64(0), high, p.scores)
+            kernel.call_score(state, row, own, np.int64(0), high, p.scores)
         else:
             kernel.offer(state, row, p.tally[SPARE], rng)
             kernel.density(state, row, own, high, p.scores)

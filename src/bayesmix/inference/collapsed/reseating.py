@@ -85,7 +85,7 @@ def _weigh_everywhere(state: Any, p: Partition, law: Law, row: int, spare: int, 
     The log weights, with -inf for the `barred` slots, are left in `slot_values`.
     """
     own, high = np.int64(p.labels[row]), lanes_to(max(p.tally[TOP], spare + 1))
-    kernel.score(state, row, own, np.int64(0), high, p.scores)
+    kernel.call_score(state, row, own, np.int64(0), high, p.scores)
     for low in range(0, high, WIDTH):
         lanes.store(p.slot_values, low, lanes.load(p.log_join, low))
     if own != NOWHERE:

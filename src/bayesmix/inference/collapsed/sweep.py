@@ -20,7 +20,7 @@ from bayesmix.inference.collapsed.partition import (
 )
 from bayesmix.priors.base import Law, update_alpha
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, large_entry_point
 from bayesmix.support.compiler.reference import by_reference
 
 #: The first columns of the table that `run` fills. The kernel's own hyperparameters follow.
@@ -42,14 +42,14 @@ class Plan(NamedTuple):
     block_moves: int
 
 
-@entry_point
+@large_entry_point
 def load(state: Any, p: Partition, law: Law) -> None:
     """Bring the statistics in line with the labels."""
     recount(by_reference(p), by_reference(law))
     kernel.rebuild(by_reference(state), p.labels, len(p.sizes))
 
 
-@entry_point
+@large_entry_point
 def settle(state: Any, p: Partition, by_slot: Array, rng: Generator) -> None:
     """Draw explicit parameters and missing cells given the labels: approximately, then by exact updates.
 
@@ -79,7 +79,7 @@ def _record(state: Any, p: Partition, law: Law, out: Array) -> None:
     kernel.record(state, out, np.int64(len(RECORDED)))
 
 
-@entry_point
+@large_entry_point
 def run(
     state: Any,
     p: Partition,

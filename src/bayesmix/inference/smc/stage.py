@@ -23,7 +23,7 @@ from bayesmix.inference.collapsed.partition import (
 )
 from bayesmix.priors.base import Law, update_alpha
 from bayesmix.support.arrays import Array
-from bayesmix.support.compiler.jit import compiled, entry_point
+from bayesmix.support.compiler.jit import compiled, large_entry_point
 from bayesmix.support.compiler.reference import by_reference
 
 
@@ -60,7 +60,7 @@ def _extend(state: Any, p: Partition, before: Law, after: Law, labels: Array, rn
         p.slot_values[slot] = p.log_join[slot]
     for row in range(first, len(labels)):
         high, p.slot_values[spare] = lanes_to(max(top, spare + 1)), log_open[clusters]
-        kernel.score(state, np.int64(row), np.int64(kernel.NOWHERE), np.int64(0), high, p.scores)
+        kernel.call_score(state, np.int64(row), np.int64(kernel.NOWHERE), np.int64(0), high, p.scores)
         peak = peak_of(p.scores, p.slot_values, high)
         target = np.int64(choose_by_sums(p.scores, p.slot_values, high, peak, rng.random()))
         log_weight += peak + math.log(p.scores[high - 1])
@@ -87,7 +87,7 @@ def _log_joint(state: Any, p: Partition, law: Law) -> float:
     return value + kernel.total_evidence(state, p.labels, p.sizes, p.tally[TOP])
 
 
-@entry_point
+@large_entry_point
 def advance(
     state: Any,
     p: Partition,

@@ -15,7 +15,7 @@ from numba.extending import overload, register_jitable
 
 from bayesmix.support.compiler import cache
 from bayesmix.support.compiler.lent import Lent
-from bayesmix.support.compiler.linking import ForLinking, ForRunning
+from bayesmix.support.compiler.linking import ForLinking, ForRunning, WithPlainLoops
 
 # Kernels work in arrays that Python allocated, so Numba's reference counting is switched off:
 # it would cost an atomic operation for every array of a state tuple on every call.
@@ -60,9 +60,9 @@ def inlined(function: Callable[..., Any]) -> Any:
     return _internal(function, forceinline=True)
 
 
-def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
+def entry_point(function: Callable[..., Any], pipeline: type = ForRunning) -> Callable[..., Any]:
     """Compile a function that Python calls, and keep the result on disk where that is possible."""
-    dispatcher = numba.njit(**_OPTIONS, pipeline_class=ForRunning)(function)
+    dispatcher = numba.njit(**_OPTIONS, pipeline_class=pipeline)(function)
     dispatcher._cache = cache.KernelCache(function)
 
     @functools.wraps(function)
@@ -70,6 +70,10 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
         return dispatcher(*[Lent(x) if isinstance(x, np.random.Generator) else x for x in arguments])
 
     return call
+
+
+#: For a sampler, whose loops are short or use `lanes`. Unrolled or vectorised, they compile and run slower.
+large_entry_point = functools.partial(entry_point, pipeline=WithPlainLoops)
 
 
 def operation(default: Callable[..., Any], *, inline: bool = True, is_required: bool = False) -> Any:

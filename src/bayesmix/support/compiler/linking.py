@@ -7,6 +7,7 @@ optimised once, as a whole: Numba's two earlier rounds prune reference counts, w
 
 from typing import Any
 
+from llvmlite import binding
 from numba.core import codegen, compiler
 
 
@@ -17,6 +18,14 @@ class _EntryLibrary(codegen.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
+
+
+class _LargeLibrary(_EntryLibrary):
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.loop_interleaving = options.loop_unrolling = False
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _LinkedLibrary(_EntryLibrary):
@@ -42,6 +51,10 @@ class ForRunning(compiler.Compiler):
         library = self.library_class(target.codegen(), "kernel")
         library.enable_object_caching()
         super().__init__(typing, target, library, *arguments, **options)
+
+
+class WithPlainLoops(ForRunning):
+    library_class = _LargeLibrary
 
 
 class ForLinking(ForRunning):
