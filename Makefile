@@ -32,6 +32,7 @@ $(VENV)/runnable: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # The demo does not wait for the tools that only tests and checks need.

@@ -127,7 +127,7 @@ def frequent_jumps(monkeypatch):
 
 def test_jumps_weigh_two_modes_that_no_other_move_joins(frequent_jumps):
     """The two modes are mirror images, so each has half of the mass, though three chains start in one."""
-    post = bm.sample(PAIRED, crossed(), init=WAYS, warmup=100, draws=1000, seed=0)
+    post = bm.sample(PAIRED, crossed(), init=WAYS, warmup=100, draws=2000, seed=0)
     is_first_way = post.partitions[..., 0] == post.partitions[..., 12]
     assert post.converged
     exact.assert_frequencies(is_first_way.astype(int), np.full(2, 0.5), 0.03)
@@ -279,6 +279,12 @@ def test_a_chain_is_put_in_a_large_mode_that_only_scouts_found():
     moved = [chain.position.labels for chain in scouts.following_leads(chains, library, sampler, 100)]
     np.testing.assert_equal(moved[0], WAYS[0])
     assert sum(np.array_equal(x != x[0], WAYS[3]) for x in moved) == 1
+
+
+def test_a_graft_leaves_no_stub_of_the_cluster_that_it_splits():
+    labels, guide = np.repeat([0, 1], 10), np.repeat([0, 1, 2], [4, 4, 12])
+    grafted = scouts._with_graft(labels, guide, np.array([0, 4]))
+    assert np.array_equal(grafted[:, None] == grafted, guide[:, None] == guide)
 
 
 def test_a_library_remembers_a_mode_that_every_chain_has_left():

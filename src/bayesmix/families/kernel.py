@@ -194,9 +194,9 @@ def weigh(state: Any, rows: Array, slot: int, empty: int, is_proposed: bool, rng
 
 
 @operation
-def may_be_alone(state: Any, row: int, rng: Generator) -> bool:
-    """Whether this step may open a cluster for the row, or close its own. The partition must have no say."""
-    return True
+def chance_of_offer(state: Any, row: int, rng: Generator) -> float:
+    """That this step offers a new cluster to a row that is not alone. The partition must have no say."""
+    return 1.0
 
 
 @operation

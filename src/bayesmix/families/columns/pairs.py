@@ -86,9 +86,9 @@ def _density(s: Pair, row: int, own: int, high: int, out: Array) -> None:
         out[slot] += s.scores[slot]
 
 
-@kernel.may_be_alone.register(Pair)
-def _may_be_alone(s: Pair, row: int, rng: Generator) -> bool:
-    return kernel.may_be_alone(s.first, row, rng) and kernel.may_be_alone(s.second, row, rng)
+@kernel.chance_of_offer.register(Pair)
+def _chance_of_offer(s: Pair, row: int, rng: Generator) -> float:
+    return kernel.chance_of_offer(s.first, row, rng) * kernel.chance_of_offer(s.second, row, rng)
 
 
 @kernel.record.register(Pair)

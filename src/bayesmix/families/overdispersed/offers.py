@@ -20,12 +20,12 @@ def _word_count(s: Clusters, row: int) -> int:
     return max(s.rows.bounds[row, END] - s.rows.bounds[row, START] - 1, 0)
 
 
-@kernel.may_be_alone.register(Clusters)
-def _may_be_alone(s: Clusters, row: int, rng: Generator) -> bool:
-    """An offer from the prior costs as much as ten scores, and a fitted one far more, so few rows get one."""
-    is_fitted = rng.random() < s.fitted_share
-    s.offered[IS_FITTED] = is_fitted
-    return is_fitted or rng.random() * _word_count(s, row) < _OFFERED_WORDS
+@kernel.chance_of_offer.register(Clusters)
+def _chance_of_offer(s: Clusters, row: int, rng: Generator) -> float:
+    """It also draws the kind of offer. One from the prior costs ten scores, and a fitted one far more."""
+    chance = s.fitted_share + _OFFERED_WORDS / max(_word_count(s, row), _OFFERED_WORDS)
+    s.offered[IS_FITTED] = rng.random() * chance < s.fitted_share
+    return min(chance, 1.0)
 
 
 @kernel.offer.register(Clusters)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesmix.inference.chains.chain import Batch, Chain
 from bayesmix.inference.chains.library import Library
 from bayesmix.inference.chains.warmup import Jumping, Start
+from bayesmix.inference.partitions import matching
 from bayesmix.support.arrays import Array, spread_out
 from bayesmix.support.threads import generators_from, map_threads
 
@@ -106,7 +107,15 @@ def _grafted(labels: list[Array], leads: Array, library: Library, rng: Generator
                 hosts.append(host)
         if hosts and not is_followed:
             host, voter = int(rng.choice(hosts)), there[0]
-            guide, before = library.partitions[voter].astype(int), grafted[host]
-            grafted[host] = np.where(np.isin(guide, guide[anchors]), before.max() + 1 + guide, before)
+            grafted[host] = _with_graft(grafted[host], library.partitions[voter].astype(int), anchors)
             guides[host].add(voter)
     return grafted
+
+
+def _with_graft(labels: Array, guide: Array, anchors: Array) -> Array:
+    """The anchors' clusters become the guide's. Rows left over from the old ones go where the guide has them.
+
+    They would otherwise be tiny clusters, which last long if they have parameters of their own.
+    """
+    elsewhere = np.where(np.isin(labels, labels[anchors]), matching(guide, labels)[guide], labels)
+    return np.where(np.isin(guide, guide[anchors]), labels.max() + 1 + guide, elsewhere)

@@ -32,17 +32,20 @@ _GROWTH_COST = 50.0  # operations to grow a group by one row
 
 @compiled
 def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator) -> None:
-    """Draw each row's cluster given all others (Neal's algorithm 3; with explicit parameters, 8)."""
+    """Draw each row's cluster given all others (Neal's algorithm 3; with explicit parameters, 8).
+
+    A lone row may always leave, but others may be offered a cluster only now and then. To keep the balance,
+    the weight of being alone is divided by that chance.
+    """
     for position in range(len(order)):
         row = np.int64(order[position])
         own = np.int64(p.labels[row])
         is_alone, own_weight, end = p.sizes[own] == 1, p.log_join[own], p.tally[TOP]
-        may_be_alone = kernel.may_be_alone(state, row, rng)
-        if is_alone and not may_be_alone:
-            continue
+        chance = kernel.chance_of_offer(state, row, rng)
         spare = own if is_alone else p.tally[SPARE]  # the slot that stands for a new cluster
         p.log_join[own] = log_join(law, p.sizes[own] - 1)
-        p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone] if may_be_alone else -math.inf
+        if is_alone or chance == 1 or rng.random() < chance:
+            p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone] - math.log(chance)
         if p.log_join[spare] > -math.inf:
             kernel.offer(state, row, spare, rng)
             end = max(end, spare + 1)
