@@ -19,7 +19,7 @@ _STUCK_R_HAT = 1.5
 _RISE_IN_ERRORS, _LEAST_RISE = 3.5, 5.0
 #: Chains that share their modes also share the small ones that they missed, which no ESS can show. Runs on
 #: real text with different seeds differ as if each had about this many independent draws, or more.
-ESS_OF_A_SEARCH = 100
+ESS_OF_A_SEARCH = 40
 _SHARED_MODES = (
     " The chains shared the modes that they found, so the errors of P(K) allow for small ones that they all "
     "missed. Only a second seed can show a large one."
