@@ -201,7 +201,12 @@ def chance_of_offer(state: Any, row: int, rng: Generator) -> float:
 
 @operation
 def offer(state: Any, row: int, spare: int, rng: Generator) -> None:
-    """Prepare `score` for the row alone in a slot: an empty one, whose parameters are drawn, or its own."""
+    """Draw as much of an empty slot's parameters as scoring the row needs."""
+
+
+@operation
+def offer_own(state: Any, row: int, own: int, rng: Generator) -> None:
+    """In place of `offer`, for a row that is alone. Its slot must keep its parameters."""
 
 
 @operation

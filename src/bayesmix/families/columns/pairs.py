@@ -54,6 +54,7 @@ for _each in (
     kernel.redraw,
     kernel.fit_launch,
     kernel.adopt_weighed,
+    kernel.offer_own,
 ):
     _in_both(_each)
 for _each in (kernel.offer, kernel.take_offer, kernel.adopt, kernel.settle, kernel.relabel):

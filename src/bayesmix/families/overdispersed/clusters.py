@@ -20,7 +20,7 @@ from bayesmix.support.compiler.lanes import WIDTH
 TINY = 1e-300
 _DRAFT_PRIOR_ROWS = 3.0  # each side of a draft starts from the pooled fit, with this many rows' weight
 _FITTED_SCORES = 2.5  # offers of fitted parameters cost each row as much as this many scores, on average
-FITTING_WORK = 300.0  # operations for each word in a fit
+FITTING_WORK = 300.0  # operations for each word in a fit, which also passes over every distinct pair
 #: Of `offered`. The value is a fitted offer's log weight, or else the total of the parameters not yet drawn.
 SLOT, VALUE, IS_FITTED = range(3)
 
@@ -56,13 +56,13 @@ class Clusters(NamedTuple):
 
 def kernel(counts: Any, shapes: Array, rate: float, pooled: Array, power: float) -> Kernel:
     (n, width), total = counts.shape, pooled.sum()
-    rows, make_pool = bags.bags_of(pairs_of(counts), n, width, power)
+    rows, make_pool = bags.bags_of(pairs := pairs_of(counts), n, width, power)
     rate_a_row = np.mean(special.digamma(total + counts.sum(axis=1)) - special.digamma(total))
     draft_prior = float(_DRAFT_PRIOR_ROWS * rate_a_row + rate)
     vector, prior = (np.concatenate([x, [x.sum()], np.ones(-(width + 1) % WIDTH)]) for x in (pooled, shapes))
     normaliser = float(np.sum(special.gammaln(shapes) - shapes * math.log(rate)))
     score = 11 + (counts.nnz + 4 * np.count_nonzero(counts.data > 1)) / n
-    fitted_share = float(_FITTED_SCORES * score / (FITTING_WORK * (width + WIDTH)))
+    fitted_share = float(_FITTED_SCORES * score / (FITTING_WORK * (width + WIDTH) + 3 * len(pairs.distinct)))
 
     def vectors(count: int) -> Array:
         return lanes.copy(np.broadcast_to(vector, (count, len(vector))))

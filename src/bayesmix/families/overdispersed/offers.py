@@ -28,15 +28,25 @@ def _chance_of_offer(s: Clusters, row: int, rng: Generator) -> float:
     return min(chance, 1.0)
 
 
+@inlined
+def _weigh_alone(s: Clusters, row: int, slot: int, is_drawn: bool, rng: Generator) -> None:
+    s.by_slot[0], s.offered[SLOT] = row, slot
+    s.offered[VALUE] = kernel.weigh(s, s.by_slot[:1], slot, slot, is_drawn, rng)
+
+
+@kernel.offer_own.register(Clusters)
+def _offer_own(s: Clusters, row: int, own: int, rng: Generator) -> None:
+    if s.offered[IS_FITTED]:
+        _weigh_alone(s, row, own, False, rng)
+
+
 @kernel.offer.register(Clusters)
 def _offer(s: Clusters, row: int, spare: int, rng: Generator) -> None:
-    is_empty, alpha = s.sizes[spare] == 0, s.alphas[spare]
     if s.offered[IS_FITTED]:
-        s.by_slot[0], s.offered[SLOT] = row, spare
-        s.offered[VALUE] = kernel.weigh(s, s.by_slot[:1], spare, spare, is_empty, rng)
-        if is_empty:
-            kernel.adopt_weighed(s, spare)
-    elif is_empty:
+        _weigh_alone(s, row, spare, True, rng)
+        kernel.adopt_weighed(s, spare)
+    else:
+        alpha = s.alphas[spare]
         absent, total, count = s.shapes[s.width], 0.0, _word_count(s, row)
         for word in s.rows.words[s.rows.bounds[row, START] :][:count]:
             alpha[word] = draw_gamma(s.shapes[word], s.rate, rng)

@@ -117,5 +117,6 @@ def _with_graft(labels: Array, guide: Array, anchors: Array) -> Array:
 
     They would otherwise be tiny clusters, which last long if they have parameters of their own.
     """
-    elsewhere = np.where(np.isin(labels, labels[anchors]), matching(guide, labels)[guide], labels)
+    used, compact = np.unique(labels, return_inverse=True)
+    elsewhere = np.where(np.isin(labels, labels[anchors]), used[matching(guide, compact)][guide], labels)
     return np.where(np.isin(guide, guide[anchors]), labels.max() + 1 + guide, elsewhere)

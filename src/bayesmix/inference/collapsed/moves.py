@@ -46,7 +46,9 @@ def gibbs_scan(state: Any, p: Partition, law: Law, order: Array, rng: Generator)
         p.log_join[own] = log_join(law, p.sizes[own] - 1)
         if is_alone or chance == 1 or rng.random() < chance:
             p.log_join[spare] = law.log_open[p.tally[CLUSTERS] - is_alone] - math.log(chance)
-        if p.log_join[spare] > -math.inf:
+        if is_alone:
+            kernel.offer_own(state, row, own, rng)
+        elif p.log_join[spare] > -math.inf:
             kernel.offer(state, row, spare, rng)
             end = max(end, spare + 1)
         following = np.int64(order[min(position + 1, len(order) - 1)])
