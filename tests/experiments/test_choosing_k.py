@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesmix as bm
+from bayesmix.experiments import comparison
 from bayesmix.experiments.choosing_k import Search, criterion_for, simplest_near_best
 
 SHORT = {"chains": 2, "warmup": 30, "draws": 60}
@@ -75,3 +76,15 @@ def test_a_study_gives_the_modal_k_and_the_chance_of_the_true_one(documents):
     assert table.modal_clusters.tolist() == [counts.idxmax(), 3, 3, 2]
     assert table.p_true_clusters.tolist() == [counts[3], 1, 1, 0]
     assert (table.criterion[2], table.elbo.notna().tolist()) == ("bic", [False, True, False, False])
+
+
+@pytest.mark.parametrize(("sticks", "has_pilot"), [(None, False), (2, True)])
+def test_on_many_rows_vi_takes_its_truncation_from_the_samplers_unless_that_binds(
+    sticks, has_pilot, documents, monkeypatch
+):
+    monkeypatch.setattr(comparison, "_MANY_ROWS", 50)
+    if sticks:
+        monkeypatch.setattr(comparison, "sticks_for", lambda prior, n, found: sticks if n < 100 else 20)
+    result = exact.quietly(bm.compare, documents, k=[3], chains=2, warmup=20, draws=20, seed=0)
+    assert any("short CRP run" in remark for remark in result.scored["VI"].remarks) == has_pilot
+    assert result.fits["VI"].n_clusters == 3

@@ -287,6 +287,10 @@ def test_a_graft_leaves_no_stub_of_the_cluster_that_it_splits():
     assert np.array_equal(grafted[:, None] == grafted, guide[:, None] == guide)
 
 
+def test_a_warm_up_too_short_to_repay_a_library_builds_none():
+    assert exact.quietly(bm.sample, PAIRED, crossed(), init=WAYS, warmup=59, draws=4).run.library is None
+
+
 def test_a_library_remembers_a_mode_that_every_chain_has_left():
     rng = np.random.default_rng(0)
     library = library_of(np.repeat(np.array(WAYS)[:, None], 8, axis=1), None, rng)

@@ -26,6 +26,7 @@ from bayesmix.model.mixture import Mixture
 from bayesmix.priors.base import Prior
 from bayesmix.priors.dirichlet_process import DirichletProcess
 from bayesmix.priors.finite import Finite
+from bayesmix.priors.sticks import sticks_for
 from bayesmix.results.em_fit import EMFit
 from bayesmix.support import checks
 from bayesmix.support.arrays import Array
@@ -229,9 +230,20 @@ class _Contest:
         if not self.model.family.is_conjugate:
             self.notes.append("Variational inference was left out, since it needs a conjugate family.")
             return
-        self.scored["VI"] = fit_vi(self.trained.replace(prior=prior), self.train, **self.optimising)
+        self.scored["VI"] = self._variational(self.trained.replace(prior=prior), self.train)
         start = self._labels(self.scored["VI"]) if self._is_large else None  # its moves can still change K
-        self.fits["VI"] = fit_vi(self.model.replace(prior=prior), self.data, init=start, **self.optimising)
+        self.fits["VI"] = self._variational(self.model.replace(prior=prior), self.data, start)
+
+    def _variational(self, model: Mixture, data: Dataset, start: Array | None = None) -> Any:
+        """On many rows, the samplers' K saves `fit_vi` the pilot run by which it would set the truncation."""
+        if self._is_large and model.prior.n_components is None:
+            found = max(int(fit.draws["n_clusters"].max()) for fit in self.fits.values())
+            found = found if start is None else max(found, len(np.unique(start)))
+            prior = model.prior.replace(truncation=sticks_for(model.prior, len(data), found))
+            fit = fit_vi(model.replace(prior=prior), data, init=start, **self.optimising)
+            if not fit.truncation_binds:
+                return fit
+        return fit_vi(model, data, init=start, **self.optimising)
 
     def fit_topics(self, count: int) -> None:
         shown = {"progress": self.sampling["progress"]}

@@ -189,6 +189,7 @@ class Run:
         """The whole budget buys `in_budget` sweeps."""
         is_hopeful = sampler.seldom_needs_jumps or in_budget > _CHEAP_SWEEPS
         may_wait = is_hopeful and self.library is None and not self._is_stated
+        may_wait |= self.warmup < _LEAST_WARMUP  # libraries would cost far more than so few sweeps
         visited = np.array([chain.visited for chain in self.chains])
         heights = np.array([chain.heights for chain in self.chains])
         chains = [dataclasses.replace(chain, visited=(), heights=()) for chain in self.chains]
